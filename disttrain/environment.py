@@ -1,0 +1,77 @@
+"""What a rank is told by whoever starts it: the operator or `disttrain run`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from disttrain.job import JobSpec
+
+WORKER_MODULE = "disttrain_worker"
+
+# The address that this rank listens on and that peers reach: its pod IP, or loopback.
+HOST_VARIABLE = "DISTTRAIN_HOST"
+# The file that takes the rank's Outcome: the termination log, in a pod.
+OUTCOME_VARIABLE = "DISTTRAIN_OUTCOME_FILE"
+# The folder that holds one subfolder for each pvc:// claim. The working directory when unset.
+CLAIMS_VARIABLE = "DISTTRAIN_CLAIMS"
+# The bytes of memory that this rank may use. Its share of the machine when unset.
+MEMORY_VARIABLE = "DISTTRAIN_MEMORY"
+
+# The rest describes pods, which is no business of the program inside them.
+_WORKER_FIELDS = {"replicas", "data", "xgboost", "predict", "output", "seed", "run_policy"}
+
+
+@dataclass(frozen=True)
+class RankEnvironment:
+    spec: JobSpec
+    job_name: str
+    job_id: str  # the same for all attempts of a job; never the same for two jobs
+    attempt: int  # counts from 1
+    rank: int
+    master_addr: str
+    master_port: int
+
+    @property
+    def world_size(self) -> int:
+        return self.spec.replicas
+
+    def to_variables(self) -> dict[str, str]:
+        variables = {
+            "MASTER_ADDR": self.master_addr,
+            "MASTER_PORT": str(self.master_port),
+            "RANK": str(self.rank),
+            "WORLD_SIZE": str(self.world_size),
+            "DISTTRAIN_JOB_NAME": self.job_name,
+            "DISTTRAIN_JOB_ID": self.job_id,
+            "DISTTRAIN_ATTEMPT": str(self.attempt),
+        }
+        if self.spec.command is None:
+            variables["DISTTRAIN_SPEC"] = self.spec.model_dump_json(
+                include=_WORKER_FIELDS, exclude_defaults=True
+            )
+        elif self.spec.output:
+            variables["DISTTRAIN_OUTPUT"] = self.spec.output
+        return variables
+
+    @classmethod
+    def from_variables(cls, variables: Mapping[str, str]) -> "RankEnvironment":
+        return cls(
+            spec=JobSpec.model_validate_json(variables["DISTTRAIN_SPEC"]),
+            job_name=variables["DISTTRAIN_JOB_NAME"],
+            job_id=variables["DISTTRAIN_JOB_ID"],
+            attempt=int(variables["DISTTRAIN_ATTEMPT"]),
+            rank=int(variables["RANK"]),
+            master_addr=variables["MASTER_ADDR"],
+            master_port=int(variables["MASTER_PORT"]),
+        )
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    """Libraries size their pools by the machine's cores, not by this rank's share of them."""
+    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+    # OpenMP's spin-waiting starves the other ranks on shared cores.
+    return dict.fromkeys(pools, str(threads)) | {"OMP_WAIT_POLICY": "PASSIVE"}
+
+
+def claims_folder(variables: Mapping[str, str]) -> Path:
+    return Path(variables.get(CLAIMS_VARIABLE, "."))

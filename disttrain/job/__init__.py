@@ -1,0 +1,20 @@
+"""The DistTrainingJob, defined once. The CRD and the field reference are generated from it."""
+
+from disttrain.job.data import CsvOptions, Data
+from disttrain.job.spec import API_VERSION, GROUP, KIND, PLURAL, VERSION, Job, JobSpec, RunPolicy
+from disttrain.job.tasks import PredictTask, XGBoostTask
+
+__all__ = [
+    "API_VERSION",
+    "GROUP",
+    "KIND",
+    "PLURAL",
+    "VERSION",
+    "CsvOptions",
+    "Data",
+    "Job",
+    "JobSpec",
+    "PredictTask",
+    "RunPolicy",
+    "XGBoostTask",
+]

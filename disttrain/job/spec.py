@@ -1,0 +1,127 @@
+"""The job as a whole, and the rules that span its sections."""
+
+from typing import Any, Final, Literal, Self
+
+from pydantic import Field, model_validator
+
+from disttrain.job.data import Data
+from disttrain.job.fields import FileLocation, Section
+from disttrain.job.tasks import PredictTask, XGBoostTask
+from disttrain.record import Record
+
+GROUP: Final = "disttrain.dev"
+VERSION: Final = "v1alpha1"
+API_VERSION: Final = f"{GROUP}/{VERSION}"
+KIND: Final = "DistTrainingJob"
+PLURAL: Final = "disttrainingjobs"
+
+MAX_REPLICAS: Final = 1024
+TASKS: Final = ("xgboost", "predict", "command")
+
+
+class Credentials(Section):
+    """Where pods get the keys for object storage and MaxCompute."""
+
+    secret_name: str = Field(min_length=1, max_length=253)
+    """A Secret in the job's namespace. Each of its keys becomes an environment variable."""
+
+
+class Resources(Section):
+    """The compute resources of each rank."""
+
+    requests: dict[str, int | float | str] = {}
+    """What each rank is guaranteed, such as `{cpu: 2, memory: 4Gi}`."""
+    limits: dict[str, int | float | str] = {}
+    """What each rank may use at most."""
+
+
+class RunPolicy(Section):
+    """When the job runs, retries and is cleaned up."""
+
+    backoff_limit: int = Field(3, ge=0)
+    """How many crashes are retried. Evictions and lost nodes do not count."""
+    active_deadline_seconds: int | None = Field(None, ge=1)
+    """Fail the job this long after it started or was last resumed."""
+    startup_deadline_seconds: int | None = Field(None, ge=1)
+    """Fail the job when an attempt's ranks are not all running after this long, queueing aside."""
+    stall_timeout_seconds: int = Field(120, ge=1)
+    """Restart the job when a rank gives no sign of life for this long. A slow rank gives them."""
+    ttl_seconds_after_finished: int | None = Field(None, ge=0)
+    """Delete the job, but not its output, this long after it ends."""
+    clean_pod_policy: Literal["Running", "All", "None"] = "Running"
+    """Which pods to delete when the job ends."""
+    suspend: bool = False
+    """Stop the pods; the job goes on from its checkpoint when this is false again."""
+    queue: str | None = Field(None, min_length=1, max_length=63)
+    """The Kueue LocalQueue to wait in."""
+
+
+class JobSpec(Section):
+    """What to run, on how many ranks, and where the result goes."""
+
+    replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
+    """The number of ranks (WORLD_SIZE): one master and `replicas - 1` workers."""
+    data: Data | None = None
+    xgboost: XGBoostTask | None = None
+    predict: PredictTask | None = None
+    command: list[str] | None = Field(None, min_length=1)
+    """Your own program and its arguments, run on every rank."""
+    output: FileLocation | None = None
+    """The folder that receives the result and the checkpoints."""
+    seed: int = Field(0, ge=0, le=2**31 - 1)
+    """Seeds sampling and the validation split."""
+    image: str | None = Field(None, min_length=1)
+    """The image of every rank. By default, the worker image that the operator was given."""
+    credentials: Credentials | None = None
+    resources: Resources | None = None
+    template: dict[str, Any] | None = None
+    """A pod template for all ranks. Its container `trainer` is merged with ours."""
+    master_template: dict[str, Any] | None = None
+    """A pod template that is laid over `template` for rank 0."""
+    run_policy: RunPolicy = RunPolicy()
+
+    @model_validator(mode="after")
+    def _one_complete_task(self) -> Self:
+        if sum(getattr(self, task) is not None for task in TASKS) != 1:
+            raise ValueError(f"set exactly one of {', '.join(TASKS)}")
+        if self.command is None and self.output is None:
+            raise ValueError("output is required")
+        if self.xgboost is None:
+            if self.data:
+                raise ValueError("data is read only by an xgboost task")
+        elif self.data is None:
+            raise ValueError("xgboost needs data")
+        elif self.xgboost.early_stopping_rounds and not (
+            self.data.validation or self.data.validation_fraction
+        ):
+            raise ValueError("earlyStoppingRounds needs data.validation or data.validationFraction")
+        return self
+
+    @property
+    def read_by_all(self) -> list[str]:
+        """The locations that every rank reads."""
+        if self.predict:
+            return self.predict.input
+        return [*self.data.train, *(self.data.validation or [])] if self.data else []
+
+    @property
+    def read_by_master(self) -> list[str]:
+        """The locations, beside `output`, that only rank 0 opens."""
+        return [self.predict.model] if self.predict else []
+
+
+class Metadata(Record):
+    name: str
+    namespace: str | None = None
+    uid: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Job(Section):
+    """A distributed training or prediction job."""
+
+    api_version: Literal["disttrain.dev/v1alpha1"]
+    kind: Literal["DistTrainingJob"]
+    metadata: Metadata
+    spec: JobSpec

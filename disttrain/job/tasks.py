@@ -1,0 +1,42 @@
+"""The task sections: what the ranks do."""
+
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from disttrain.job.data import CsvOptions
+from disttrain.job.fields import Column, FileLocation, Section, Table
+from disttrain.job.xgboost_params import check_params
+
+
+class XGBoostTask(Section):
+    """Boosts trees over XGBoost's collective."""
+
+    params: dict[str, Any] = {}
+    """XGBoost parameters. A `function` gets them, unchecked, as `job.params`."""
+    rounds: int = Field(100, ge=1, le=1_000_000)
+    """The number of boosting rounds."""
+    early_stopping_rounds: int | None = Field(None, ge=1)
+    """Stop after this many rounds without a better last `eval_metric`, and keep the best round."""
+    function: str | None = Field(None, pattern=r"^.+:[A-Za-z_][A-Za-z0-9_]*$")
+    """Your own training function, as `train.py:main` or `package.module:main`."""
+
+    @model_validator(mode="after")
+    def _known_params(self) -> Self:
+        if self.function is None:
+            check_params(self.params)
+        elif self.early_stopping_rounds:
+            raise ValueError("earlyStoppingRounds has no effect on a function; stop in its code")
+        return self
+
+
+class PredictTask(Section):
+    """Scores a table with a trained model."""
+
+    model: FileLocation
+    """The output of an earlier job, or a model file."""
+    input: Table
+    """The table to score: a file, folder, glob or table, or a list of them."""
+    keep: list[Column] = []
+    """Input columns to copy next to each prediction."""
+    csv: CsvOptions = CsvOptions()

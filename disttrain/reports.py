@@ -1,0 +1,92 @@
+"""What a rank tells whoever started it. Neither way needs an API token or an open port.
+
+Progress is a line in rank 0's log. The outcome is a small file written as a rank exits.
+"""
+
+from enum import StrEnum
+from typing import Self
+
+from pydantic import ValidationError
+
+from disttrain.record import Record
+
+PROGRESS_PREFIX = "disttrain-progress "
+MAX_OUTCOME_BYTES = 4096  # what Kubernetes keeps of a termination log
+
+
+def heartbeat_seconds(stall_timeout_seconds: int) -> float:
+    """Rank 0 repeats its progress this often, so a longer silence means that it is frozen."""
+    return min(stall_timeout_seconds / 4, 10.0)
+
+
+class Progress(Record):
+    """How far the job has come."""
+
+    stage: str
+    """What the ranks are doing, such as `loading` or `training`."""
+    step: int | None = None
+    """The rounds or rows done."""
+    total: int | None = None
+    """The rounds or rows planned, when known."""
+    metrics: dict[str, float] = {}
+    """The latest metrics, the leading one first."""
+
+    def to_line(self) -> str:
+        return PROGRESS_PREFIX + self.to_json()
+
+    @classmethod
+    def from_line(cls, line: str) -> Self | None:
+        _, found, document = line.partition(PROGRESS_PREFIX)
+        try:
+            return cls.model_validate_json(document) if found else None
+        except ValidationError:
+            return None
+
+
+class Result(Record):
+    """What a finished job produced."""
+
+    output: str
+    """Where the result is."""
+    rows: dict[str, int] = {}
+    """The rows read, by table."""
+    metrics: dict[str, dict[str, float]] = {}
+    """Metrics of the whole data set, by table and name, the leading one first."""
+    rounds: int | None = None
+    """The boosting rounds in the saved model."""
+
+
+class Ending(StrEnum):
+    SUCCEEDED = "Succeeded"
+    FATAL = "Fatal"  # a retry cannot mend it
+    CRASHED = "Crashed"
+    STALLED = "Stalled"  # `culprit` gave no sign of life
+    TERMINATED = "Terminated"  # it got SIGTERM
+    PEER_LOST = "PeerLost"  # it only fell over another rank: `culprit`, when known
+
+
+EXIT_CODES = {
+    Ending.SUCCEEDED: 0,
+    Ending.CRASHED: 1,
+    Ending.FATAL: 65,
+    Ending.STALLED: 74,
+    Ending.PEER_LOST: 75,
+    Ending.TERMINATED: 143,
+}
+
+
+class Outcome(Record):
+    """A rank's own account of its end. A killed rank, or a user's command, leaves none."""
+
+    ending: Ending
+    reason: str = ""
+    message: str = ""
+    culprit: int | None = None
+    result: Result | None = None  # from rank 0
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError:
+            return None

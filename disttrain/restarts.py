@@ -1,0 +1,94 @@
+"""The restart rules, shared by the operator and `disttrain run`: who is to blame, and what next."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from disttrain.reports import Ending, Outcome
+
+MAX_DELAY_SECONDS = 300.0
+
+
+class Fault(StrEnum):
+    DISRUPTION = "Disruption"  # not the job's doing; spends no retry
+    CRASH = "Crash"
+    FATAL = "Fatal"
+
+
+@dataclass(frozen=True)
+class RankEnd:
+    """A rank that is lost. Ranks that the supervisor itself stopped are never among these."""
+
+    rank: int
+    at: datetime
+    exit_code: int | None = None  # 128 + N for signal N; None when it was never seen to exit
+    outcome: Outcome | None = None
+    disruption: str | None = None  # such as Evicted, Preempted, PodDeleted or NodeLost
+    oom_killed: bool = False
+
+
+@dataclass(frozen=True)
+class Cause:
+    fault: Fault
+    rank: int
+    reason: str
+    message: str
+    # Only ranks that fell over another have been seen, so the true cause may yet come in.
+    provisional: bool = False
+
+
+def diagnose(ends: Sequence[RankEnd]) -> Cause:
+    """The cause of a broken attempt, whatever the order in which its ends were seen."""
+
+    def precedence(end: RankEnd) -> tuple[object, ...]:
+        cause = _cause_of(end)
+        order = (Fault.FATAL, Fault.DISRUPTION, Fault.CRASH).index(cause.fault)
+        killed = end.oom_killed or (end.exit_code or 0) > 128
+        return (cause.provisional, order, not killed, end.at, end.rank)
+
+    return _cause_of(min(ends, key=precedence))
+
+
+def restart_delay(fault: Fault, failures: int, backoff_limit: int) -> float | None:
+    """Seconds until the next attempt, or None to give up. `failures` includes this one."""
+    if fault is Fault.DISRUPTION:
+        return 0.0
+    if fault is Fault.FATAL or failures > backoff_limit:
+        return None
+    return min(2.0 ** min(failures - 1, 16), MAX_DELAY_SECONDS)
+
+
+def stalled(rank: int, seconds: float) -> Cause:
+    message = f"rank {rank} gave no sign of life for {seconds:g} s"
+    return Cause(Fault.CRASH, rank, "Stalled", message)
+
+
+def _cause_of(end: RankEnd) -> Cause:
+    rank, outcome = end.rank, end.outcome
+    if outcome and outcome.ending is Ending.FATAL:
+        return Cause(Fault.FATAL, rank, outcome.reason, outcome.message)
+    if end.disruption:
+        return Cause(Fault.DISRUPTION, rank, end.disruption, f"rank {rank}: {end.disruption}")
+    if end.oom_killed:
+        return Cause(Fault.CRASH, rank, "OOMKilled", f"rank {rank} ran out of memory")
+    if outcome is None or outcome.ending is Ending.SUCCEEDED:
+        return Cause(Fault.CRASH, rank, "Crashed", f"rank {rank} {_exit_in_words(end.exit_code)}")
+    culprit = rank if outcome.culprit is None else outcome.culprit
+    match outcome.ending:
+        case Ending.TERMINATED:
+            return Cause(Fault.DISRUPTION, rank, "Terminated", f"rank {rank} got SIGTERM")
+        case Ending.STALLED:
+            return Cause(Fault.CRASH, culprit, "Stalled", outcome.message)
+        case Ending.PEER_LOST:
+            return Cause(Fault.CRASH, culprit, "PeerLost", outcome.message, provisional=True)
+    return Cause(Fault.CRASH, rank, outcome.reason or "Crashed", f"rank {rank}: {outcome.message}")
+
+
+def _exit_in_words(exit_code: int | None) -> str:
+    if exit_code is None:
+        return "ended"
+    if exit_code - 128 in set(signal.Signals):
+        return f"was killed by {signal.Signals(exit_code - 128).name}"
+    return f"exited with code {exit_code}"

@@ -1,0 +1,1 @@
+"""The Kubernetes operator: watch, queue, observe, plan, apply."""

@@ -1,0 +1,1 @@
+"""How the ranks of one attempt meet, talk and watch one another."""
