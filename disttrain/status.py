@@ -1,0 +1,109 @@
+"""A job's status. It is the operator's only memory, and the CRD's status is generated from it."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from disttrain.record import Record
+from disttrain.reports import Progress, Result
+from disttrain.restarts import Fault
+
+MAX_HISTORY = 10
+
+
+class Phase(StrEnum):
+    """Where the job is in its life."""
+
+    PENDING = "Pending"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+    @property
+    def final(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED)
+
+
+class Condition(Record):
+    """A standard Kubernetes condition."""
+
+    type: str
+    """Running, Restarting, Suspended, Succeeded or Failed."""
+    status: Literal["True", "False"]
+    """Whether the job is in that phase."""
+    reason: str
+    """Why, in one word."""
+    message: str = ""
+    """Why, in a sentence."""
+    last_transition_time: datetime
+    """When `status` last changed."""
+
+
+class BrokenAttempt(Record):
+    """An attempt that did not succeed, and the rank that failed first."""
+
+    attempt: int
+    """The number of the attempt."""
+    fault: Fault
+    """A Disruption spends no retry, a Crash spends one, and a Fatal error ends the job."""
+    reason: str
+    """The cause, in one word."""
+    message: str
+    """The cause, in a sentence."""
+    rank: int
+    """The rank that failed first, as opposed to the peers that fell over it."""
+    pod: str
+    """The pod of that rank."""
+    node: str | None = None
+    """The node that the pod was on."""
+    exit_code: int | None = None
+    """The exit code of the container that failed; 128 + N for signal N."""
+    oom_killed: bool = False
+    """Whether the container was killed for want of memory."""
+    log_tail: str | None = None
+    """The end of the container's log."""
+    end_time: datetime
+    """When the attempt was found broken."""
+
+
+class JobStatus(Record):
+    """What the operator has seen and decided."""
+
+    phase: Phase | None = None
+    """Pending, Running, Restarting, Suspended, Succeeded or Failed."""
+    reason: str | None = None
+    """What holds the job up or has ended it, in one word."""
+    message: str | None = None
+    """The same in a sentence, with the rank or the pod."""
+    attempt: int = 0
+    """The number of the current attempt, counting from 1."""
+    failures: int = 0
+    """The attempts that crashed. The job fails when they exceed `backoffLimit`."""
+    disruptions: int = 0
+    """The attempts lost to evictions, preemptions, deleted pods and lost nodes."""
+    restarts: int = 0
+    """How often the ranks were restarted, after a crash or a disruption."""
+    history: list[BrokenAttempt] = []
+    """The first broken attempt and the latest ones, ten at most."""
+    progress: Progress | None = None
+    """What rank 0 last reported."""
+    progress_summary: str | None = None
+    """The progress in a few characters, such as `training 40/100`."""
+    metric_summary: str | None = None
+    """The leading metric in a few characters, such as `auc=0.9275`."""
+    result: Result | None = None
+    """What the job produced."""
+    conditions: list[Condition] = []
+    """One condition for each phase that the job has been in, but for Pending."""
+    start_time: datetime | None = None
+    """When the job started or was last resumed. `activeDeadlineSeconds` counts from here."""
+    completion_time: datetime | None = None
+    """When the job succeeded or failed."""
+    attempt_start_time: datetime | None = None
+    """When the current attempt began or left its queue. Unset while old pods are stopping."""
+    pods_created: bool = False
+    """Whether all pods of the current attempt have existed, so that a missing one was lost."""
+    observed_generation: int | None = None
+    """The generation of the spec that this status is about."""
