@@ -1,0 +1,182 @@
+"""Files on local disk and on mounted claims. A write is durable and whole before it is seen."""
+
+import errno
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from disttrain.environment import claims_folder
+from disttrain.errors import AccessError, DataError, JobError, OutputError, UnavailableError
+from disttrain.locations import Location
+from disttrain_worker.storage.store import File, changed, join
+
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_TRANSIENT = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN}
+# Every ext4 volume has this folder at its top, and only root may enter it.
+_VOLUME_FOLDER = "lost+found"
+
+
+class LocalStore:
+    def stat(self, location: str) -> File | None:
+        with _explained("read", location), suppress(*_ABSENT):
+            status = _path(location).stat()
+            return None if stat.S_ISDIR(status.st_mode) else _file(location, status)
+        return None
+
+    def names(self, folder: str, prefix: str = "") -> Iterator[str]:
+        with _explained("list", folder):
+            for entry in _entries(folder):
+                if entry.name.startswith(prefix):
+                    yield entry.name + ("/" if entry.is_dir() else "")
+
+    def walk(self, folder: str, skip: Callable[[str], bool] | None = None) -> Iterator[File]:
+        return _walk(folder, skip, frozenset())
+
+    def read(self, file: File, start: int, length: int) -> bytes:
+        length = max(0, min(length, file.size - start))
+        with _explained("read", file.location), suppress(*_ABSENT):  # noqa: SIM117
+            with _path(file.location).open("rb") as stream:
+                stream.seek(start)
+                content = stream.read(length)
+                if len(content) == length and _version(os.fstat(stream.fileno())) == file.version:
+                    return content
+        raise changed(file)
+
+    def get(self, location: str) -> bytes | None:
+        with _explained("read", location), suppress(*_ABSENT):
+            return _path(location).read_bytes()
+        return None
+
+    def write(self, location: str, content: bytes | Path) -> None:
+        with _explained("write", location), _draft(target := _path(location)) as draft:
+            _fill(draft, content)
+            draft.replace(target)
+            _sync_folder(target.parent)
+
+    def create(self, location: str, content: bytes) -> bool:
+        with _explained("write", location), _draft(target := _path(location)) as draft:
+            _fill(draft, content)
+            try:
+                target.hardlink_to(draft)
+            except OSError:  # the name is taken, or the volume has no hard links (SMB, FUSE)
+                if target.exists():
+                    return False
+                draft.replace(target)
+            _sync_folder(target.parent)
+            return True
+
+    def copy(self, source: File, location: str) -> None:
+        with _explained("write", location), _draft(origin := _path(source.location)) as draft:
+            target = _path(location)
+            _make_folder(target.parent)
+            try:
+                draft.hardlink_to(origin)
+                draft.replace(target)
+            except OSError:  # the source is gone, or no hard link can reach the target
+                if not origin.exists():
+                    raise changed(source) from None
+                self.write(location, origin)
+            _sync_folder(target.parent)
+
+    def delete(self, location: str) -> None:
+        with _explained("delete", location), suppress(FileNotFoundError, NotADirectoryError):
+            _path(location).unlink()
+
+
+def _path(location: str) -> Path:
+    parsed = Location.parse(location)
+    if parsed.scheme == "pvc":
+        return claims_folder(os.environ) / parsed.root / parsed.path.lstrip("/")
+    return Path(os.path.expanduser(location))  # noqa: PTH111 (pathlib raises on "~$book.csv")
+
+
+def _version(status: os.stat_result) -> str:
+    # Not the inode, which FUSE mounts number by node, nor ctime, which a pod's fsGroup changes.
+    return f"{status.st_mtime_ns}-{status.st_size}"
+
+
+def _file(location: str, status: os.stat_result) -> File:
+    if not stat.S_ISREG(status.st_mode):
+        raise DataError(f"{location} is a pipe, socket or device; only regular files can be read")
+    return File(location=location, size=status.st_size, version=_version(status))
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(*_ABSENT), os.scandir(_path(folder)) as entries:
+        return [entry for entry in entries if entry.name != _VOLUME_FOLDER]
+    return []
+
+
+def _walk(folder: str, skip: Callable[[str], bool] | None, above: frozenset[str]) -> Iterator[File]:
+    real = os.path.realpath(_path(folder))
+    if real in above:  # a link back to a folder that is being walked
+        return
+    with _explained("list", folder):
+        for entry in _entries(folder):
+            location = join(folder, entry.name)
+            if skip and skip(entry.name):
+                continue
+            if entry.is_dir():
+                yield from _walk(location, skip, above | {real})
+                continue
+            try:
+                yield _file(location, entry.stat())
+            except FileNotFoundError:
+                if entry.is_symlink():
+                    raise DataError(f"{location} is a link to a file that is not there") from None
+
+
+@contextmanager
+def _draft(beside: Path) -> Iterator[Path]:
+    """A hidden name in the same folder, where a rename is atomic."""
+    _make_folder(beside.parent)
+    draft = beside.with_name(f".{beside.name[:40]}.{secrets.token_hex(8)}.tmp")
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _fill(path: Path, content: bytes | Path) -> None:
+    with path.open("xb") as stream:
+        if isinstance(content, Path):
+            with content.open("rb") as source:
+                shutil.copyfileobj(source, stream, 1 << 20)
+        else:
+            stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.exists():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # network and FUSE volumes cannot sync a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _explained(verb: str, location: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind: type[JobError] = DataError if verb in ("read", "list") else OutputError
+        if isinstance(error, PermissionError):
+            kind = AccessError
+        elif error.errno in _TRANSIENT:
+            kind = UnavailableError
+        raise kind(f"cannot {verb} {location}: {error.strerror}") from None

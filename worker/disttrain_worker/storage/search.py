@@ -1,0 +1,88 @@
+"""From what a user wrote (a file, a folder or a glob) to the files that are meant."""
+
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from disttrain.errors import DataError
+from disttrain.locations import Location
+from disttrain_worker.storage.schemes import store_for
+from disttrain_worker.storage.store import File, Store, join
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+def find_files(location: str) -> list[File]:
+    """The files at `location`, sorted. A literal name wins over a pattern of the same spelling."""
+    store = store_for(location)
+    parsed = Location.parse(location)
+    path = parsed.path.lstrip("/")
+    top = location.removesuffix(path)
+    found = {file.location: file for file in _expand(store, top, path.split("/"))}
+    if not found:
+        raise DataError(f"no files found at {location}")
+    return [found[name] for name in sorted(found)]
+
+
+def matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether the parts of a path fit those of a glob, where `**` stands for any number of them."""
+    if not pattern or not names:
+        return not pattern and not names
+    if pattern[0] == "**":
+        return len(pattern) == 1 or any(matches(names[i:], pattern[1:]) for i in range(len(names)))
+    fits = names[0] == pattern[0] or fnmatchcase(names[0], pattern[0])
+    return fits and matches(names[1:], pattern[1:])
+
+
+def _expand(store: Store, folder: str, parts: Sequence[str]) -> Iterator[File]:
+    if files := _named(store, join(folder, "/".join(parts))):
+        yield from files
+        return
+    index = next((i for i, part in enumerate(parts) if _WILDCARD.search(part)), None)
+    if index is None:
+        return
+    folder = join(folder, *parts[:index])
+    pattern, *rest = parts[index:]
+    if pattern == "**" or not rest:
+        yield from _matching(store, folder, [part for part in parts[index:] if part])
+        return
+    for name in _fitting_names(store, folder, pattern):
+        if name.endswith("/"):
+            yield from _expand(store, join(folder, name), rest)
+
+
+def _matching(store: Store, folder: str, pattern: Sequence[str]) -> Iterator[File]:
+    """The files that `pattern` names, and the files in the folders that it names."""
+    if pattern[0] != "**":
+        for name in _fitting_names(store, folder, pattern[0]):
+            yield from _named(store, join(folder, name))
+        return
+    for file in store.walk(folder, _is_hidden):
+        names = file.location.removeprefix(folder).lstrip("/").split("/")
+        if matches(names, pattern) or matches(names, [*pattern, "**"]):
+            yield file
+
+
+def _fitting_names(store: Store, folder: str, pattern: str) -> list[str]:
+    prefix = _WILDCARD.split(pattern)[0]
+    names = list(store.names(folder, prefix))
+    if f"{pattern}/" in names:
+        return [f"{pattern}/"]
+    # As in a shell, a pattern reaches hidden names only by spelling out their start.
+    return [
+        n for n in names if fnmatchcase(n.rstrip("/"), pattern) and (prefix or not _is_hidden(n))
+    ]
+
+
+def _named(store: Store, location: str) -> list[File]:
+    file = None if location.endswith("/") else store.stat(location)
+    if file and file.size:
+        return [file]
+    # Some tools mark a folder on an object store with an empty object of its name.
+    return list(store.walk(location, _is_hidden)) or ([file] if file else [])
+
+
+def _is_hidden(name: str) -> bool:
+    # Spark's rule: `_day=1` is a partition, and `x_$folder$` is Hadoop's folder marker.
+    underscored = name.startswith("_") and "=" not in name
+    return name.startswith(".") or underscored or name.endswith("_$folder$")
