@@ -1,0 +1,158 @@
+"""The output of one attempt of a job, as its rank 0 sees it."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from disttrain.errors import JobError, OutputError, SupersededError
+from disttrain_worker.publish.checkpoints import CHECKPOINT, Checkpoints
+from disttrain_worker.publish.envelope import Envelope
+from disttrain_worker.publish.fence import Fence
+from disttrain_worker.publish.folder import PRIVATE, Folder, in_parallel, key_of
+from disttrain_worker.publish.manifest import (
+    MANIFEST,
+    ForeignManifestError,
+    Manifest,
+    is_result_name,
+)
+from disttrain_worker.publish.ownership import Ownership
+from disttrain_worker.publish.placement import put_in_place
+from disttrain_worker.publish.staging import STAGED, StagedFile
+
+_PIN = "pin-"
+_PROBE = f"{PRIVATE}.probe"
+# Names that start with a dot are writes that the local store never finished.
+_CLEARED = tuple(f"{PRIVATE}/{start}" for start in (CHECKPOINT, _PIN, STAGED, "."))
+
+log = logging.getLogger(__name__)
+
+
+class Output:
+    """Once another attempt or job has claimed the output, whatever writes raises Superseded."""
+
+    def __init__(self, folder: Folder, fence: Fence, job_id: str) -> None:
+        self.location = folder.location
+        self._folder = folder
+        self._fence = fence
+        self._job_id = job_id
+        self._checkpoints: dict[str, Checkpoints] = {}
+        self._staged: set[StagedFile] = set()
+        self._published: Manifest | None = None
+
+    @classmethod
+    def claim(cls, location: str, job_id: str, attempt: int) -> "Output":
+        """Prove that the output is writable, take it over, and finish an interrupted publish."""
+        folder = Folder(location)
+        try:
+            folder.write(_PROBE, b"")
+            folder.delete(_PROBE)
+        except JobError as error:  # speak of what the user named
+            raise type(error)(str(error).replace(folder.locate(_PROBE), location)) from None
+        output = cls(folder, Fence.take(folder, job_id, attempt), job_id)
+        with suppress(ForeignManifestError):  # for check_free to report
+            output._recover(Manifest.read(folder))
+        return output
+
+    def check_free(self, names: Iterable[str]) -> None:
+        """Refuse now if publishing these names or globs would meet a file that is not ours."""
+        Ownership(self._folder, self._owned()).refuse_foreign(names, as_globs=True)
+
+    def pin(self, name: str, make: Callable[[], Any]) -> Any:
+        """The JSON value that the first attempt of this job to ask got from `make`."""
+        path = f"{PRIVATE}/{_PIN}{key_of(self._job_id, name)}"
+        if (content := self._folder.get(path)) is None:
+            content = Envelope(make()).seal()
+            self._fence.check()
+            if not self._folder.create(path, content):
+                content = self._folder.get(path) or b""
+        if envelope := Envelope.unseal(content, self._folder.locate(path)):
+            return envelope.value
+        log.warning("%s is damaged; finding %s anew", self._folder.locate(path), name)
+        value = json.loads(json.dumps(make()))
+        self._fence.write(path, Envelope(value).seal())
+        return value
+
+    def save_checkpoint(self, fingerprint: str, files: Mapping[str, bytes]) -> None:
+        self._checkpoints_of(fingerprint).save(files)
+
+    def load_checkpoint(self, fingerprint: str) -> dict[str, bytes] | None:
+        """The newest sound checkpoint with this fingerprint, whichever job saved it."""
+        return self._checkpoints_of(fingerprint).load()
+
+    def stage(self, name: str, content: bytes | Path) -> StagedFile:
+        """Upload a file for `publish`. It is kept, across attempts and jobs, until one succeeds."""
+        if not is_result_name(name):
+            raise OutputError(f"{name!r} cannot be the name of a file in {self.location}")
+        staged = StagedFile.describe(name, content)
+        self._fence.check()
+        self._folder.write(staged.staged_path, content)
+        self._staged.add(staged)
+        return staged
+
+    def has(self, staged: StagedFile) -> bool:
+        """Whether a staged file is still there, intact."""
+        return self._folder.holds(self._folder.stat(staged.staged_path), staged.size, staged.sha256)
+
+    def publish(self, files: Sequence[StagedFile], details: Mapping[str, Any]) -> None:
+        """Replace the earlier result. At every moment the manifest lists one of the two, whole."""
+        self._fence.check()
+        names = {file.name for file in files}
+        if len(names) != len(files):
+            raise OutputError(f"two files for {self.location} have the same name")
+        for file, ready in zip(files, in_parallel(self._is_ready, files), strict=True):
+            if not ready:
+                self._fence.check()
+                raise OutputError(f"the staged {file.name} in {self.location} is gone or damaged")
+        earlier = self._owned()
+        Ownership(self._folder, earlier).refuse_foreign(names)
+        manifest = Manifest(self._job_id, tuple(files), details, replaces=earlier)
+        self._fence.write(MANIFEST, manifest.encode())
+        self._published = put_in_place(self._folder, self._fence, manifest)
+        self._clear()
+
+    def published(self) -> dict[str, Any] | None:
+        """The manifest, if this attempt or an earlier one of this very job has published."""
+        return self._published.to_dict() if self._published else None
+
+    def _recover(self, manifest: Manifest | None) -> None:
+        if manifest and not manifest.in_place:
+            if not all(in_parallel(self.has, manifest.files)):
+                log.warning("an interrupted publish to %s has lost its files", self.location)
+                return
+            log.info("finishing an interrupted publish to %s", self.location)
+            manifest = put_in_place(self._folder, self._fence, manifest)
+        if manifest and manifest.job_id == self._job_id:
+            self._published = manifest
+            self._clear()
+
+    def _owned(self) -> tuple[StagedFile, ...]:
+        try:
+            manifest = Manifest.read(self._folder)
+        except ForeignManifestError as error:
+            raise OutputError(f"{error}; move it or choose another output") from None
+        return manifest.owned if manifest else ()
+
+    def _is_ready(self, file: StagedFile) -> bool:
+        if file not in self._staged:
+            return self.has(file)
+        there = self._folder.stat(file.staged_path)  # we wrote it, so spare the download
+        return there is not None and there.size == file.size
+
+    def _checkpoints_of(self, fingerprint: str) -> Checkpoints:
+        if fingerprint not in self._checkpoints:
+            self._checkpoints[fingerprint] = Checkpoints(self._folder, self._fence, fingerprint)
+        return self._checkpoints[fingerprint]
+
+    def _clear(self) -> None:
+        """The result is out, so trouble here fails nothing; the next success tidies up."""
+        self._checkpoints.clear()
+        try:
+            paths = [path for path in self._folder.private_files() if path.startswith(_CLEARED)]
+            in_parallel(self._fence.delete, paths)
+        except SupersededError:
+            return
+        except JobError as error:
+            log.warning("could not clear the checkpoints: %s", error)
