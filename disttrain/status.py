@@ -105,5 +105,7 @@ class JobStatus(Record):
     """When the current attempt began or left its queue. Unset while old pods are stopping."""
     pods_created: bool = False
     """Whether all pods of the current attempt have existed, so that a missing one was lost."""
+    succeeded_ranks: list[int] = []
+    """The ranks that have finished while others still run. Their pods may be deleted."""
     observed_generation: int | None = None
     """The generation of the spec that this status is about."""

@@ -1,0 +1,42 @@
+"""How the ranks find the master, and how other pods are kept from finding them."""
+
+from typing import Any
+
+from disttrain.pods.gang import ATTEMPT_LABEL, JOB_ID_LABEL, MASTER_PORT, Gang
+from disttrain.pods.templates import trainer_of, user_template
+
+
+def build_service(gang: Gang) -> dict[str, Any]:
+    """Each attempt has an address of its own, so a rank that outlives its attempt meets nobody."""
+    declared = trainer_of(user_template(gang.job.spec, rank=0)).get("ports", [])
+    ports = {(port["containerPort"], port.get("protocol", "TCP")) for port in declared}
+    spec = {
+        "selector": gang.master_selector,
+        # A sidecar that is not ready must not keep the ranks apart.
+        "publishNotReadyAddresses": True,
+        "ports": [
+            {"name": f"{protocol.lower()}-{port}", "port": port, "protocol": protocol}
+            for port, protocol in sorted(ports | {(MASTER_PORT, "TCP")})
+        ],
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": gang.metadata(gang.name, {ATTEMPT_LABEL: str(gang.attempt)}),
+        "spec": spec | ({"clusterIP": gang.master_ip} if gang.master_ip else {}),
+    }
+
+
+def build_network_policy(gang: Gang) -> dict[str, Any]:
+    """Collectives listen on ephemeral ports and trust whoever connects."""
+    own_pods = {"podSelector": {"matchLabels": {JOB_ID_LABEL: gang.job_id}}}
+    return {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": gang.metadata(gang.stem, {}),
+        "spec": {
+            "podSelector": {"matchLabels": {JOB_ID_LABEL: gang.job_id}},
+            "policyTypes": ["Ingress"],
+            "ingress": [{"from": [own_pods]}],
+        },
+    }

@@ -1,0 +1,112 @@
+"""A rank's pod: our defaults, the user's templates over them, and what follows from the result."""
+
+from typing import Any
+
+from disttrain.environment import WORKER_MODULE
+from disttrain.pods.gang import ATTEMPT_LABEL, RANK_LABEL, ROLE_LABEL, TRAINER, Gang
+from disttrain.pods.security import harden, pod_security
+from disttrain.pods.templates import overlay, trainer_of, user_layers
+from disttrain.pods.variables import identity_variables, literal, sizing_variables
+from disttrain.pods.volumes import volumes_and_mounts
+
+_KUEUE = "kueue.x-k8s.io"
+_LOST_NODE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_LOST_NODE_SECONDS = 20  # Kubernetes would wait 300
+
+
+def build_pod(gang: Gang, rank: int) -> dict[str, Any]:
+    pod = _defaults(gang, rank)
+    for layer in user_layers(gang.job.spec, rank):
+        pod = overlay(pod, layer)
+    pod = overlay(pod, _placement(gang, rank, pod["spec"]))
+    spec, trainer = pod["spec"], trainer_of(pod)
+    # Ours come first, so that the template's variables can refer to them and replace sizes.
+    ours = identity_variables(gang, rank) + sizing_variables(pod)
+    trainer["env"] = overlay(ours, trainer.get("env", []), "env")
+    if trainer.get("image") == gang.image.name and gang.image.pull_policy:
+        trainer.setdefault("imagePullPolicy", gang.image.pull_policy)
+    # As process 1, a program with no handler would ignore SIGTERM and sit out its grace period.
+    spec.setdefault("shareProcessNamespace", not spec.get("hostPID"))
+    harden(spec)
+    return pod
+
+
+def _defaults(gang: Gang, rank: int) -> dict[str, Any]:
+    spec = gang.job.spec
+    volumes, mounts = volumes_and_mounts(spec, rank)
+    trainer: dict[str, Any] = {
+        "name": TRAINER,
+        "image": spec.image or gang.image.name,
+        "command": [literal(word) for word in spec.command or ["python", "-m", WORKER_MODULE]],
+        "volumeMounts": mounts,
+    }
+    if spec.credentials:
+        trainer["envFrom"] = [{"secretRef": {"name": spec.credentials.secret_name}}]
+    if spec.resources:
+        trainer["resources"] = {
+            kind: {name: str(amount) for name, amount in amounts.items()}
+            for kind, amounts in spec.resources.to_dict().items()
+            if amounts
+        }
+    labels = {
+        ROLE_LABEL: "worker" if rank else "master",
+        RANK_LABEL: str(rank),
+        ATTEMPT_LABEL: str(gang.attempt),
+    }
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": gang.metadata(gang.pod_name(rank), labels),
+        "spec": {
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": pod_security(),
+            "containers": [trainer],
+            "volumes": volumes,
+        },
+    }
+    if spec.run_policy.queue:
+        pod["metadata"] = overlay(pod["metadata"], _pod_group(gang, spec.run_policy.queue))
+    return pod
+
+
+def _pod_group(gang: Gang, queue: str) -> dict[str, Any]:
+    return {
+        "labels": {f"{_KUEUE}/queue-name": queue, f"{_KUEUE}/pod-group-name": gang.name},
+        "annotations": {
+            f"{_KUEUE}/pod-group-total-count": str(gang.job.spec.replicas),
+            # We never replace one pod, so Kueue must not hold the quota for a replacement.
+            f"{_KUEUE}/retriable-in-group": "false",
+        },
+    }
+
+
+def _placement(gang: Gang, rank: int, merged: dict[str, Any]) -> dict[str, Any]:
+    """Where the pod runs, how soon it leaves a lost node, and how it finds the master."""
+    tolerated = {
+        toleration.get("key", "")
+        for toleration in merged.get("tolerations", [])
+        if toleration.get("effect") in (None, "", "NoExecute")
+    }
+    briefly = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": _LOST_NODE_SECONDS}
+    spec: dict[str, Any] = {
+        "tolerations": [
+            {"key": taint} | briefly for taint in _LOST_NODE_TAINTS if not tolerated & {taint, ""}
+        ]
+    }
+    # MASTER_ADDR is in every rank's /etc/hosts, so nobody waits out a DNS cache. On the master it
+    # is the pod's own address, which programs can bind to.
+    if rank == 0 and not merged.get("hostNetwork"):
+        spec["hostname"] = gang.name
+    elif gang.master_ip:
+        spec["hostAliases"] = [{"ip": gang.master_ip, "hostnames": [gang.name]}]
+    if rank and gang.one_node:
+        beside_master = {
+            "labelSelector": {"matchLabels": gang.master_selector},
+            "topologyKey": "kubernetes.io/hostname",
+        }
+        spec["affinity"] = {
+            "podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [beside_master]}
+        }
+    return {"spec": spec}

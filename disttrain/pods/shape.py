@@ -1,0 +1,87 @@
+"""The shape of those parts of a pod template that we read. The API server checks the rest."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, ConfigDict, Field
+
+from disttrain.pods.quantities import parse_quantity
+from disttrain.record import Record
+
+# `kubectl get -o yaml` prints a null creationTimestamp, and a null removes one of our labels.
+_Texts = dict[str, str | None]
+_Quantities = dict[str, Annotated[Any, AfterValidator(parse_quantity)] | None]
+
+
+class _Part(Record):
+    model_config = ConfigDict(strict=True, validate_by_name=False)
+
+
+class _Named(_Part):
+    name: str
+
+
+class _Mount(_Named):
+    mount_path: str
+
+
+class _Claim(_Part):
+    claim_name: str
+
+
+class _Volume(_Named):
+    persistent_volume_claim: _Claim | None = None
+
+
+class _Port(_Part):
+    container_port: int
+    protocol: Literal["TCP", "UDP", "SCTP"] | None = None
+
+
+class _Capabilities(_Part):
+    add: list[str] | None = None
+
+
+class _Security(_Part):
+    capabilities: _Capabilities | None = None
+
+
+class _Toleration(_Part):
+    key: str | None = None
+
+
+class ResourcesShape(_Part):
+    requests: _Quantities | None = None
+    limits: _Quantities | None = None
+
+
+class _Container(_Named):
+    env: list[_Named] | None = None
+    ports: list[_Port] | None = None
+    resources: ResourcesShape | None = None
+    security_context: _Security | None = None
+    volume_mounts: list[_Mount] = []
+    working_dir: str | None = None
+
+
+class _Spec(_Part):
+    containers: list[_Container] = []
+    init_containers: list[_Container] | None = None
+    resources: ResourcesShape | None = None
+    security_context: _Security | None = None
+    tolerations: list[_Toleration] | None = None
+    volumes: list[_Volume] = []
+
+
+class _Metadata(_Part):
+    model_config = ConfigDict(extra="forbid")
+
+    labels: _Texts = {}
+    annotations: _Texts | None = None
+    creation_timestamp: None = None
+
+
+class TemplateShape(_Part):
+    model_config = ConfigDict(extra="forbid")
+
+    metadata: _Metadata = Field(default_factory=_Metadata)
+    spec: _Spec = Field(default_factory=_Spec)

@@ -1,0 +1,71 @@
+"""The trainer's environment: who it is, and how much of the node it may use."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from disttrain.environment import (
+    CLAIMS_VARIABLE,
+    HOST_VARIABLE,
+    MEMORY_VARIABLE,
+    OUTCOME_VARIABLE,
+    RankEnvironment,
+    thread_variables,
+)
+from disttrain.pods.gang import MASTER_PORT, Gang
+from disttrain.pods.quantities import parse_quantity
+from disttrain.pods.templates import trainer_of
+from disttrain.pods.volumes import CLAIMS_FOLDER
+
+_TERMINATION_LOG = "/dev/termination-log"
+
+
+def literal(text: str) -> str:
+    """The kubelet expands `$(NAME)` and turns `$$` into `$`; users' text must arrive as it is."""
+    return re.sub(r"\$(?=[$(])", "$$", text)
+
+
+def identity_variables(gang: Gang, rank: int) -> list[dict[str, Any]]:
+    """What a template may not override."""
+    environment = RankEnvironment(
+        spec=gang.job.spec,
+        job_name=gang.job.metadata.name,
+        job_id=gang.job_id,
+        attempt=gang.attempt,
+        rank=rank,
+        master_addr=gang.name,
+        master_port=MASTER_PORT,
+    )
+    values = environment.to_variables() | {
+        OUTCOME_VARIABLE: _TERMINATION_LOG,
+        CLAIMS_VARIABLE: CLAIMS_FOLDER,
+    }
+    return [
+        *({"name": name, "value": literal(value)} for name, value in values.items()),
+        {"name": HOST_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+    ]
+
+
+def sizing_variables(pod: dict[str, Any]) -> list[dict[str, Any]]:
+    """Thread counts and the memory budget, from the pod's resources after all merging."""
+    cpu, memory = _allowance(pod, "cpu"), _allowance(pod, "memory")
+    variables: list[dict[str, Any]] = []
+    for name, value in thread_variables(max(1, int(cpu or 1))).items():
+        if cpu is None and value.isdigit():
+            # Only the kubelet knows: a LimitRange's default, or else the whole node.
+            limit = {"resourceFieldRef": {"resource": "limits.cpu"}}
+            variables.append({"name": name, "valueFrom": limit})
+        else:
+            variables.append({"name": name, "value": value})
+    if memory:
+        variables.append({"name": MEMORY_VARIABLE, "value": str(int(memory))})
+    return variables
+
+
+def _allowance(pod: dict[str, Any], resource: str) -> Decimal | None:
+    for kind in ("limits", "requests"):
+        for holder in (trainer_of(pod), pod["spec"]):
+            quantity = holder.get("resources", {}).get(kind, {}).get(resource)
+            if quantity is not None:
+                return parse_quantity(quantity)
+    return None
