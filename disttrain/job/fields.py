@@ -1,11 +1,15 @@
 """Field types that the sections of a job share."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from disttrain.locations import FILE_SCHEMES, TABLE_SCHEMES, check_location
 from disttrain.record import Record
+
+_TEXT = {"type": "string", "minLength": 1}
+_QUANTITY = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$"
 
 
 class Section(Record):
@@ -20,11 +24,39 @@ def _column_name(value: object) -> object:
     return str(value) if isinstance(value, int) else value
 
 
-Column = Annotated[str, BeforeValidator(_column_name), Field(min_length=1)]
-FileLocation = Annotated[str, AfterValidator(lambda text: check_location(text, FILE_SCHEMES))]
+def _quantity(value: object) -> object:
+    if isinstance(value, int | float | str) and re.fullmatch(_QUANTITY, str(value)):
+        return value
+    raise ValueError(f"{value!r} is not a quantity such as 2, 0.5, 500m or 4Gi")
+
+
+def _written_as(*forms: dict[str, Any], **notes: Any) -> WithJsonSchema:
+    """What users may write, which the CRD must admit, where a validator then converts it."""
+    return WithJsonSchema({"anyOf": list(forms), **notes})
+
+
+Column = Annotated[
+    str,
+    BeforeValidator(_column_name),
+    Field(min_length=1),
+    _written_as(_TEXT, {"type": "integer"}),
+]
+Quantity = Annotated[
+    int | float | str,
+    BeforeValidator(_quantity),
+    _written_as({"type": "number", "minimum": 0}, {"type": "string", "pattern": _QUANTITY}),
+]
+FileLocation = Annotated[
+    str,
+    AfterValidator(lambda text: check_location(text, FILE_SCHEMES)),
+    _written_as(_TEXT, schemes=list(FILE_SCHEMES)),
+]
 TableLocation = Annotated[str, AfterValidator(lambda text: check_location(text, TABLE_SCHEMES))]
 Table = Annotated[
     list[TableLocation],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     Field(min_length=1),
+    _written_as(
+        _TEXT, {"type": "array", "items": _TEXT, "minItems": 1}, schemes=list(TABLE_SCHEMES)
+    ),
 ]

@@ -1,11 +1,13 @@
 """The job as a whole, and the rules that span its sections."""
 
+import json
+import re
 from typing import Any, Final, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from disttrain.job.data import Data
-from disttrain.job.fields import FileLocation, Section
+from disttrain.job.fields import FileLocation, Quantity, Section
 from disttrain.job.tasks import PredictTask, XGBoostTask
 from disttrain.record import Record
 
@@ -16,6 +18,12 @@ KIND: Final = "DistTrainingJob"
 PLURAL: Final = "disttrainingjobs"
 
 MAX_REPLICAS: Final = 1024
+MAX_NAME_LENGTH: Final = 63  # the name is the value of a label on every pod
+MAX_SPEC_KIB: Final = 100  # ranks get the spec in one environment variable, which holds 128 KiB
+SPEC_TOO_LARGE: Final = (
+    f"the spec is larger than {MAX_SPEC_KIB} KiB; name a folder or a glob in place of many files, "
+    "and use ignore in place of many features"
+)
 TASKS: Final = ("xgboost", "predict", "command")
 
 
@@ -29,9 +37,9 @@ class Credentials(Section):
 class Resources(Section):
     """The compute resources of each rank."""
 
-    requests: dict[str, int | float | str] = {}
+    requests: dict[str, Quantity] = {}
     """What each rank is guaranteed, such as `{cpu: 2, memory: 4Gi}`."""
-    limits: dict[str, int | float | str] = {}
+    limits: dict[str, Quantity] = {}
     """What each rank may use at most."""
 
 
@@ -117,6 +125,15 @@ class Metadata(Record):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
+    @field_validator("name")
+    @classmethod
+    def _usable_name(cls, name: str) -> str:
+        if len(name) > MAX_NAME_LENGTH:
+            raise ValueError(f"a job's name has at most {MAX_NAME_LENGTH} characters")
+        if not all(re.fullmatch("[a-z0-9]([-a-z0-9]*[a-z0-9])?", part) for part in name.split(".")):
+            raise ValueError("use lower-case letters and digits, with - or . only between them")
+        return name
+
 
 class Job(Section):
     """A distributed training or prediction job."""
@@ -125,3 +142,12 @@ class Job(Section):
     kind: Literal["DistTrainingJob"]
     metadata: Metadata
     spec: JobSpec
+
+    @field_validator("spec", mode="before")
+    @classmethod
+    def _small_enough(cls, spec: object) -> object:
+        # Spaced as the cluster's admission policy prints it, so that both count alike.
+        text = json.dumps(spec, separators=(", ", ":"), ensure_ascii=False, default=str)
+        if len(text.encode()) > MAX_SPEC_KIB * 1024:
+            raise ValueError(SPEC_TOO_LARGE)
+        return spec

@@ -1,0 +1,90 @@
+"""The job's validators again in CEL, so that a bad job or a useless edit is refused at apply."""
+
+from itertools import combinations
+
+from pydantic.alias_generators import to_camel
+
+from disttrain.job import Data, JobSpec, XGBoostTask
+from disttrain.job.spec import MAX_NAME_LENGTH, TASKS
+
+Rule = dict[str, str]
+
+ALWAYS_EDITABLE = ("runPolicy",)
+EDITABLE_WHILE_SUSPENDED = (
+    "replicas",
+    "resources",
+    "image",
+    "template",
+    "masterTemplate",
+    "credentials",
+)
+
+
+def _rule(condition: str, message: str) -> Rule:
+    return {"rule": condition, "message": message}
+
+
+def _edit_rule(field: str) -> Rule:
+    new, old = f"self.{field}", f"oldSelf.{field}"
+    same = f"(has({new}) ? has({old}) && {new} == {old} : !has({old}))"
+    if field in EDITABLE_WHILE_SUSPENDED:
+        message = f"{field} can change only while runPolicy.suspend is true"
+        return _rule(f"oldSelf.runPolicy.suspend || {same}", message)
+    return _rule(same, f"{field} cannot change; create a new job")
+
+
+def _role_rules() -> list[Rule]:
+    roles, lists = ("label", "weight", "group"), ("ignore", "features")
+    pairs = [(a, b, "==") for a, b in combinations(roles, 2)]
+    pairs += [(a, b, "in") for a in roles for b in lists]
+    return [
+        _rule(
+            f"!(has(self.{a}) && has(self.{b}) && self.{a} {relation} self.{b})",
+            f"a column is in both {a} and {b}",
+        )
+        for a, b, relation in pairs
+    ]
+
+
+JOB_RULES = [
+    _rule(
+        f"size(self.metadata.name) <= {MAX_NAME_LENGTH}",
+        f"a job's name has at most {MAX_NAME_LENGTH} characters",
+    )
+]
+
+# A field of several types is hidden from CEL's type checker; dyn() shows whether it is set.
+SECTION_RULES = {
+    JobSpec.__name__: [
+        _rule(
+            f"[{', '.join(f'has(self.{task})' for task in TASKS)}].exists_one(given, given)",
+            f"set exactly one of {', '.join(TASKS)}",
+        ),
+        _rule("has(self.command) || has(self.output)", "output is required"),
+        _rule("has(self.xgboost) || !has(self.data)", "data is read only by an xgboost task"),
+        _rule("!has(self.xgboost) || has(self.data)", "xgboost needs data"),
+        _rule(
+            "!has(self.xgboost) || !has(self.xgboost.earlyStoppingRounds) || !has(self.data)"
+            " || has(dyn(self.data).validation) || has(self.data.validationFraction)",
+            "earlyStoppingRounds needs data.validation or data.validationFraction",
+        ),
+        *(
+            _edit_rule(field)
+            for field in map(to_camel, JobSpec.model_fields)
+            if field not in ALWAYS_EDITABLE
+        ),
+    ],
+    Data.__name__: [
+        _rule(
+            "!(has(dyn(self).validation) && has(self.validationFraction))",
+            "set either validation or validationFraction, not both",
+        ),
+        *_role_rules(),
+    ],
+    XGBoostTask.__name__: [
+        _rule(
+            "!(has(self.__function__) && has(self.earlyStoppingRounds))",
+            "earlyStoppingRounds has no effect on a function; stop in its code",
+        )
+    ],
+}
