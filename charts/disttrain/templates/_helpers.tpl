@@ -1,0 +1,42 @@
+{{- define "disttrain.operator" -}}
+{{ .Release.Name }}-operator
+{{- end }}
+
+{{- define "disttrain.labels" -}}
+app.kubernetes.io/name: disttrain-operator
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "disttrain.subject" -}}
+- kind: ServiceAccount
+  name: {{ include "disttrain.operator" . }}
+  namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{/* What the operator may do where jobs run. It never reads a Secret. */}}
+{{- define "disttrain.rules" -}}
+- apiGroups: [disttrain.dev]
+  resources: [disttrainingjobs]
+  verbs: [get, list, watch, delete]
+- apiGroups: [disttrain.dev]
+  resources: [disttrainingjobs/status]
+  verbs: [update, patch]
+- apiGroups: [disttrain.dev]
+  resources: [disttrainingjobs/finalizers]
+  verbs: [update]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [pods/log, persistentvolumeclaims]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, create, patch, delete]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [get, create, delete]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}

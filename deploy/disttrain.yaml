@@ -1,0 +1,835 @@
+# Written by `make generate` from charts/disttrain.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: disttrain-operator
+  namespace: "disttrain-system"
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: disttrainingjobs.disttrain.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: disttrain.dev
+  scope: Namespaced
+  names:
+    kind: DistTrainingJob
+    plural: disttrainingjobs
+    singular: disttrainingjob
+    shortNames:
+    - dtj
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Progress
+      type: string
+      jsonPath: .status.progressSummary
+    - name: Metric
+      type: string
+      jsonPath: .status.metricSummary
+    - name: Restarts
+      type: integer
+      jsonPath: .status.restarts
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Replicas
+      type: integer
+      jsonPath: .spec.replicas
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: A distributed training or prediction job.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to run, on how many ranks, and where the result goes.
+            type: object
+            properties:
+              replicas:
+                description: 'The number of ranks (WORLD_SIZE): one master and `replicas - 1` workers.'
+                maximum: 1024
+                minimum: 1
+                type: integer
+                default: 1
+              data:
+                description: The training table and the meaning of its columns.
+                required:
+                - train
+                type: object
+                properties:
+                  train:
+                    description: A file, folder, glob or table, or a list of them.
+                    minLength: 1
+                    minItems: 1
+                    items:
+                      minLength: 1
+                      type: string
+                    x-kubernetes-preserve-unknown-fields: true
+                  validation:
+                    description: The table that metrics and early stopping are computed on.
+                    minLength: 1
+                    minItems: 1
+                    items:
+                      minLength: 1
+                      type: string
+                    x-kubernetes-preserve-unknown-fields: true
+                  validationFraction:
+                    description: The share of `train` to hold out for validation instead.
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                    maximum: 1
+                    exclusiveMaximum: true
+                  label:
+                    description: The column to predict. `target` for sklearn:// data and `label` for LibSVM
+                      by default.
+                    minLength: 1
+                    x-kubernetes-int-or-string: true
+                  features:
+                    description: The columns to learn from. By default, all that have no other role.
+                    minItems: 1
+                    type: array
+                    items:
+                      minLength: 1
+                      x-kubernetes-int-or-string: true
+                  ignore:
+                    description: Columns to leave out.
+                    type: array
+                    items:
+                      minLength: 1
+                      x-kubernetes-int-or-string: true
+                  categorical:
+                    description: Columns to treat as categories although they hold numbers or look like
+                      ids.
+                    type: array
+                    items:
+                      minLength: 1
+                      x-kubernetes-int-or-string: true
+                  weight:
+                    description: The column that holds each row's weight.
+                    minLength: 1
+                    x-kubernetes-int-or-string: true
+                  group:
+                    description: The column that holds each row's query, for learning to rank.
+                    minLength: 1
+                    x-kubernetes-int-or-string: true
+                  positiveLabel:
+                    description: The positive one of two classes. By default, the second in sorted order.
+                    x-kubernetes-preserve-unknown-fields: true
+                  csv:
+                    description: Settles what a text file leaves ambiguous. Most files need none of it.
+                    type: object
+                    properties:
+                      delimiter:
+                        description: The character between fields. Detected by default.
+                        maxLength: 1
+                        minLength: 1
+                        type: string
+                      decimal:
+                        description: The decimal mark. Detected by default.
+                        enum:
+                        - .
+                        - ','
+                        type: string
+                      encoding:
+                        description: The text encoding, such as `cp1252` or `gb18030`. UTF-8 by default.
+                        type: string
+                      dateOrder:
+                        description: How to read a date such as 01/02/2024. Detected by default.
+                        enum:
+                        - dayFirst
+                        - monthFirst
+                        type: string
+                x-kubernetes-validations:
+                - rule: '!(has(dyn(self).validation) && has(self.validationFraction))'
+                  message: set either validation or validationFraction, not both
+                - rule: '!(has(self.label) && has(self.weight) && self.label == self.weight)'
+                  message: a column is in both label and weight
+                - rule: '!(has(self.label) && has(self.group) && self.label == self.group)'
+                  message: a column is in both label and group
+                - rule: '!(has(self.weight) && has(self.group) && self.weight == self.group)'
+                  message: a column is in both weight and group
+                - rule: '!(has(self.label) && has(self.ignore) && self.label in self.ignore)'
+                  message: a column is in both label and ignore
+                - rule: '!(has(self.label) && has(self.features) && self.label in self.features)'
+                  message: a column is in both label and features
+                - rule: '!(has(self.weight) && has(self.ignore) && self.weight in self.ignore)'
+                  message: a column is in both weight and ignore
+                - rule: '!(has(self.weight) && has(self.features) && self.weight in self.features)'
+                  message: a column is in both weight and features
+                - rule: '!(has(self.group) && has(self.ignore) && self.group in self.ignore)'
+                  message: a column is in both group and ignore
+                - rule: '!(has(self.group) && has(self.features) && self.group in self.features)'
+                  message: a column is in both group and features
+              xgboost:
+                description: Boosts trees over XGBoost's collective.
+                type: object
+                properties:
+                  params:
+                    description: XGBoost parameters. A `function` gets them, unchecked, as `job.params`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  rounds:
+                    description: The number of boosting rounds.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                    default: 100
+                  earlyStoppingRounds:
+                    description: Stop after this many rounds without a better last `eval_metric`, and
+                      keep the best round.
+                    minimum: 1
+                    type: integer
+                  function:
+                    description: Your own training function, as `train.py:main` or `package.module:main`.
+                    pattern: ^.+:[A-Za-z_][A-Za-z0-9_]*$
+                    type: string
+                x-kubernetes-validations:
+                - rule: '!(has(self.__function__) && has(self.earlyStoppingRounds))'
+                  message: earlyStoppingRounds has no effect on a function; stop in its code
+              predict:
+                description: Scores a table with a trained model.
+                required:
+                - model
+                - input
+                type: object
+                properties:
+                  model:
+                    description: The output of an earlier job, or a model file.
+                    minLength: 1
+                    type: string
+                  input:
+                    description: 'The table to score: a file, folder, glob or table, or a list of them.'
+                    minLength: 1
+                    minItems: 1
+                    items:
+                      minLength: 1
+                      type: string
+                    x-kubernetes-preserve-unknown-fields: true
+                  keep:
+                    description: Input columns to copy next to each prediction.
+                    type: array
+                    items:
+                      minLength: 1
+                      x-kubernetes-int-or-string: true
+                  csv:
+                    description: Settles what a text file leaves ambiguous. Most files need none of it.
+                    type: object
+                    properties:
+                      delimiter:
+                        description: The character between fields. Detected by default.
+                        maxLength: 1
+                        minLength: 1
+                        type: string
+                      decimal:
+                        description: The decimal mark. Detected by default.
+                        enum:
+                        - .
+                        - ','
+                        type: string
+                      encoding:
+                        description: The text encoding, such as `cp1252` or `gb18030`. UTF-8 by default.
+                        type: string
+                      dateOrder:
+                        description: How to read a date such as 01/02/2024. Detected by default.
+                        enum:
+                        - dayFirst
+                        - monthFirst
+                        type: string
+              command:
+                description: Your own program and its arguments, run on every rank.
+                minItems: 1
+                type: array
+                items:
+                  type: string
+              output:
+                description: The folder that receives the result and the checkpoints.
+                minLength: 1
+                type: string
+              seed:
+                description: Seeds sampling and the validation split.
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                default: 0
+              image:
+                description: The image of every rank. By default, the worker image that the operator was
+                  given.
+                minLength: 1
+                type: string
+              credentials:
+                description: Where pods get the keys for object storage and MaxCompute.
+                required:
+                - secretName
+                type: object
+                properties:
+                  secretName:
+                    description: A Secret in the job's namespace. Each of its keys becomes an environment
+                      variable.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+              resources:
+                description: The compute resources of each rank.
+                type: object
+                properties:
+                  requests:
+                    description: 'What each rank is guaranteed, such as `{cpu: 2, memory: 4Gi}`.'
+                    type: object
+                    additionalProperties:
+                      minimum: 0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-preserve-unknown-fields: true
+                  limits:
+                    description: What each rank may use at most.
+                    type: object
+                    additionalProperties:
+                      minimum: 0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-preserve-unknown-fields: true
+              template:
+                description: A pod template for all ranks. Its container `trainer` is merged with ours.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              masterTemplate:
+                description: A pod template that is laid over `template` for rank 0.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              runPolicy:
+                description: When the job runs, retries and is cleaned up.
+                type: object
+                properties:
+                  backoffLimit:
+                    description: How many crashes are retried. Evictions and lost nodes do not count.
+                    minimum: 0
+                    type: integer
+                    default: 3
+                  activeDeadlineSeconds:
+                    description: Fail the job this long after it started or was last resumed.
+                    minimum: 1
+                    type: integer
+                  startupDeadlineSeconds:
+                    description: Fail the job when an attempt's ranks are not all running after this long,
+                      queueing aside.
+                    minimum: 1
+                    type: integer
+                  stallTimeoutSeconds:
+                    description: Restart the job when a rank gives no sign of life for this long. A slow
+                      rank gives them.
+                    minimum: 1
+                    type: integer
+                    default: 120
+                  ttlSecondsAfterFinished:
+                    description: Delete the job, but not its output, this long after it ends.
+                    minimum: 0
+                    type: integer
+                  cleanPodPolicy:
+                    description: Which pods to delete when the job ends.
+                    enum:
+                    - Running
+                    - All
+                    - None
+                    type: string
+                    default: Running
+                  suspend:
+                    description: Stop the pods; the job goes on from its checkpoint when this is false
+                      again.
+                    type: boolean
+                    default: false
+                  queue:
+                    description: The Kueue LocalQueue to wait in.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                default: {}
+            x-kubernetes-validations:
+            - rule: '[has(self.xgboost), has(self.predict), has(self.command)].exists_one(given, given)'
+              message: set exactly one of xgboost, predict, command
+            - rule: has(self.command) || has(self.output)
+              message: output is required
+            - rule: has(self.xgboost) || !has(self.data)
+              message: data is read only by an xgboost task
+            - rule: '!has(self.xgboost) || has(self.data)'
+              message: xgboost needs data
+            - rule: '!has(self.xgboost) || !has(self.xgboost.earlyStoppingRounds) || !has(self.data) ||
+                has(dyn(self.data).validation) || has(self.data.validationFraction)'
+              message: earlyStoppingRounds needs data.validation or data.validationFraction
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.replicas) ? has(oldSelf.replicas) && self.replicas
+                == oldSelf.replicas : !has(oldSelf.replicas))'
+              message: replicas can change only while runPolicy.suspend is true
+            - rule: '(has(self.data) ? has(oldSelf.data) && self.data == oldSelf.data : !has(oldSelf.data))'
+              message: data cannot change; create a new job
+            - rule: '(has(self.xgboost) ? has(oldSelf.xgboost) && self.xgboost == oldSelf.xgboost : !has(oldSelf.xgboost))'
+              message: xgboost cannot change; create a new job
+            - rule: '(has(self.predict) ? has(oldSelf.predict) && self.predict == oldSelf.predict : !has(oldSelf.predict))'
+              message: predict cannot change; create a new job
+            - rule: '(has(self.command) ? has(oldSelf.command) && self.command == oldSelf.command : !has(oldSelf.command))'
+              message: command cannot change; create a new job
+            - rule: '(has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output))'
+              message: output cannot change; create a new job
+            - rule: '(has(self.seed) ? has(oldSelf.seed) && self.seed == oldSelf.seed : !has(oldSelf.seed))'
+              message: seed cannot change; create a new job
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.image) ? has(oldSelf.image) && self.image
+                == oldSelf.image : !has(oldSelf.image))'
+              message: image can change only while runPolicy.suspend is true
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.credentials) ? has(oldSelf.credentials) &&
+                self.credentials == oldSelf.credentials : !has(oldSelf.credentials))'
+              message: credentials can change only while runPolicy.suspend is true
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.resources) ? has(oldSelf.resources) && self.resources
+                == oldSelf.resources : !has(oldSelf.resources))'
+              message: resources can change only while runPolicy.suspend is true
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.template) ? has(oldSelf.template) && self.template
+                == oldSelf.template : !has(oldSelf.template))'
+              message: template can change only while runPolicy.suspend is true
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.masterTemplate) ? has(oldSelf.masterTemplate)
+                && self.masterTemplate == oldSelf.masterTemplate : !has(oldSelf.masterTemplate))'
+              message: masterTemplate can change only while runPolicy.suspend is true
+          status:
+            description: What the operator has seen and decided.
+            type: object
+            properties:
+              phase:
+                description: Pending, Running, Restarting, Suspended, Succeeded or Failed.
+                enum:
+                - Pending
+                - Running
+                - Restarting
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+              reason:
+                description: What holds the job up or has ended it, in one word.
+                type: string
+              message:
+                description: The same in a sentence, with the rank or the pod.
+                type: string
+              attempt:
+                description: The number of the current attempt, counting from 1.
+                type: integer
+              failures:
+                description: The attempts that crashed. The job fails when they exceed `backoffLimit`.
+                type: integer
+              disruptions:
+                description: The attempts lost to evictions, preemptions, deleted pods and lost nodes.
+                type: integer
+              restarts:
+                description: How often the ranks were restarted, after a crash or a disruption.
+                type: integer
+              history:
+                description: The first broken attempt and the latest ones, ten at most.
+                type: array
+                items:
+                  description: An attempt that did not succeed, and the rank that failed first.
+                  required:
+                  - attempt
+                  - fault
+                  - reason
+                  - message
+                  - rank
+                  - pod
+                  - endTime
+                  type: object
+                  properties:
+                    attempt:
+                      description: The number of the attempt.
+                      type: integer
+                    fault:
+                      description: A Disruption spends no retry, a Crash spends one, and a Fatal error
+                        ends the job.
+                      enum:
+                      - Disruption
+                      - Crash
+                      - Fatal
+                      type: string
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    message:
+                      description: The cause, in a sentence.
+                      type: string
+                    rank:
+                      description: The rank that failed first, as opposed to the peers that fell over
+                        it.
+                      type: integer
+                    pod:
+                      description: The pod of that rank.
+                      type: string
+                    node:
+                      description: The node that the pod was on.
+                      type: string
+                    exitCode:
+                      description: The exit code of the container that failed; 128 + N for signal N.
+                      type: integer
+                    oomKilled:
+                      description: Whether the container was killed for want of memory.
+                      type: boolean
+                    logTail:
+                      description: The end of the container's log.
+                      type: string
+                    endTime:
+                      description: When the attempt was found broken.
+                      format: date-time
+                      type: string
+              progress:
+                description: What rank 0 last reported.
+                required:
+                - stage
+                type: object
+                properties:
+                  stage:
+                    description: What the ranks are doing, such as `loading` or `training`.
+                    type: string
+                  step:
+                    description: The rounds or rows done.
+                    type: integer
+                  total:
+                    description: The rounds or rows planned, when known.
+                    type: integer
+                  metrics:
+                    description: The latest metrics, the leading one first.
+                    type: object
+                    additionalProperties:
+                      type: number
+                  awaiting:
+                    description: While the ranks meet, the lowest one that has not come yet.
+                    type: integer
+              progressSummary:
+                description: The progress in a few characters, such as `training 40/100`.
+                type: string
+              metricSummary:
+                description: The leading metric in a few characters, such as `auc=0.9275`.
+                type: string
+              result:
+                description: What the job produced.
+                required:
+                - output
+                type: object
+                properties:
+                  output:
+                    description: Where the result is.
+                    type: string
+                  rows:
+                    description: The rows read, by table.
+                    type: object
+                    additionalProperties:
+                      type: integer
+                  metrics:
+                    description: Metrics of the whole data set, by table and name, the leading one first.
+                    type: object
+                    additionalProperties:
+                      type: object
+                      additionalProperties:
+                        type: number
+                  rounds:
+                    description: The boosting rounds in the saved model.
+                    type: integer
+              conditions:
+                description: One condition for each phase that the job has been in, but for Pending.
+                type: array
+                items:
+                  description: A standard Kubernetes condition.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: Running, Restarting, Suspended, Succeeded or Failed.
+                      type: string
+                    status:
+                      description: Whether the job is in that phase.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      type: string
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+              startTime:
+                description: When the job started or was last resumed. `activeDeadlineSeconds` counts
+                  from here.
+                format: date-time
+                type: string
+              completionTime:
+                description: When the job succeeded or failed.
+                format: date-time
+                type: string
+              attemptStartTime:
+                description: When the current attempt began or left its queue. Unset while old pods are
+                  stopping.
+                format: date-time
+                type: string
+              podsCreated:
+                description: Whether all pods of the current attempt have existed, so that a missing one
+                  was lost.
+                type: boolean
+              succeededRanks:
+                description: The ranks that have finished while others still run. Their pods may be deleted.
+                type: array
+                items:
+                  type: integer
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                type: integer
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 63
+          message: a job's name has at most 63 characters
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: disttrain-operator
+rules:
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainingjobs]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainingjobs/status]
+    verbs: [update, patch]
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainingjobs/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/log, persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, create, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: disttrain-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainingjobs, disttrainingjobs/status]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: disttrain-edit
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainingjobs]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: disttrain-operator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: disttrain-operator}
+subjects:
+  - kind: ServiceAccount
+    name: disttrain-operator
+    namespace: "disttrain-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: disttrain-operator-lease
+  namespace: "disttrain-system"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [disttrain-operator]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: disttrain-operator-lease
+  namespace: "disttrain-system"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: disttrain-operator-lease}
+subjects:
+  - kind: ServiceAccount
+    name: disttrain-operator
+    namespace: "disttrain-system"
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: disttrain-operator
+  namespace: "disttrain-system"
+  labels:
+    app.kubernetes.io/name: disttrain-operator
+    app.kubernetes.io/instance: "disttrain"
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: disttrain-operator
+      app.kubernetes.io/instance: "disttrain"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: disttrain-operator
+        app.kubernetes.io/instance: "disttrain"
+    spec:
+      serviceAccountName: disttrain-operator
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: "disttrain-operator:0.1.0"
+          imagePullPolicy: IfNotPresent
+          env:
+            - name: DISTTRAIN_WORKER_IMAGE
+              value: "disttrain-worker:0.1.0"
+            - name: DISTTRAIN_NAMESPACES
+              value: ""
+            - name: DISTTRAIN_LEASE_NAME
+              value: disttrain-operator
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - {name: metrics, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {sizeLimit: 16Mi}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: disttrainingjobs.disttrain.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - disttrain.dev
+      apiVersions:
+      - '*'
+      resources:
+      - disttrainingjobs
+      operations:
+      - CREATE
+      - UPDATE
+  matchConditions:
+  - name: spec-changed
+    expression: oldObject == null || object.spec != oldObject.spec
+  validations:
+  - expression: size(bytes('%s'.format([dyn(object.spec)]))) <= 102400
+    message: the spec is larger than 100 KiB; name a folder or a glob in place of many files, and use
+      ignore in place of many features
+  - expression: '!has(dyn(object.spec).data) || !has(dyn(dyn(object.spec).data).train) || (type(dyn(dyn(object.spec).data).train)
+      == list ? dyn(dyn(object.spec).data).train : [dyn(dyn(object.spec).data).train]).all(text, type(text)
+      == string && text.trim() != '''' && (!text.contains(''://'') || text.matches(''^(pvc|oss|s3|odps|sklearn)://[^/@:]+(/|$)'')
+      && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'
+    message: spec.data.train takes a path or one of pvc://, oss://, s3://, odps://, sklearn://, with no
+      keys or endpoint (use credentials) and no .. in a claim
+  - expression: '!has(dyn(object.spec).data) || !has(dyn(dyn(object.spec).data).validation) || (type(dyn(dyn(object.spec).data).validation)
+      == list ? dyn(dyn(object.spec).data).validation : [dyn(dyn(object.spec).data).validation]).all(text,
+      type(text) == string && text.trim() != '''' && (!text.contains(''://'') || text.matches(''^(pvc|oss|s3|odps|sklearn)://[^/@:]+(/|$)'')
+      && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'
+    message: spec.data.validation takes a path or one of pvc://, oss://, s3://, odps://, sklearn://, with
+      no keys or endpoint (use credentials) and no .. in a claim
+  - expression: '!has(dyn(object.spec).predict) || !has(dyn(dyn(object.spec).predict).model) || (type(dyn(dyn(object.spec).predict).model)
+      == list ? dyn(dyn(object.spec).predict).model : [dyn(dyn(object.spec).predict).model]).all(text,
+      type(text) == string && text.trim() != '''' && (!text.contains(''://'') || text.matches(''^(pvc|oss|s3)://[^/@:]+(/|$)'')
+      && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'
+    message: spec.predict.model takes a path or one of pvc://, oss://, s3://, with no keys or endpoint
+      (use credentials) and no .. in a claim
+  - expression: '!has(dyn(object.spec).predict) || !has(dyn(dyn(object.spec).predict).input) || (type(dyn(dyn(object.spec).predict).input)
+      == list ? dyn(dyn(object.spec).predict).input : [dyn(dyn(object.spec).predict).input]).all(text,
+      type(text) == string && text.trim() != '''' && (!text.contains(''://'') || text.matches(''^(pvc|oss|s3|odps|sklearn)://[^/@:]+(/|$)'')
+      && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'
+    message: spec.predict.input takes a path or one of pvc://, oss://, s3://, odps://, sklearn://, with
+      no keys or endpoint (use credentials) and no .. in a claim
+  - expression: '!has(dyn(object.spec).output) || (type(dyn(object.spec).output) == list ? dyn(object.spec).output
+      : [dyn(object.spec).output]).all(text, type(text) == string && text.trim() != '''' && (!text.contains(''://'')
+      || text.matches(''^(pvc|oss|s3)://[^/@:]+(/|$)'') && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'
+    message: spec.output takes a path or one of pvc://, oss://, s3://, with no keys or endpoint (use credentials)
+      and no .. in a claim
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: disttrainingjobs.disttrain.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  policyName: disttrainingjobs.disttrain.dev
+  validationActions:
+  - Deny
