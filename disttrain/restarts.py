@@ -9,6 +9,11 @@ from enum import StrEnum
 from disttrain.reports import Ending, Outcome
 
 MAX_DELAY_SECONDS = 300.0
+# Losing a peer can make a rank exit, abort or get SIGPIPE, but it does not cause these.
+_OWN_DEATHS = {
+    128 + number
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL)
+}
 
 
 class Fault(StrEnum):
@@ -45,7 +50,7 @@ def diagnose(ends: Sequence[RankEnd]) -> Cause:
     def precedence(end: RankEnd) -> tuple[object, ...]:
         cause = _cause_of(end)
         order = (Fault.FATAL, Fault.DISRUPTION, Fault.CRASH).index(cause.fault)
-        killed = end.oom_killed or (end.exit_code or 0) > 128
+        killed = end.oom_killed or end.exit_code in _OWN_DEATHS
         return (cause.provisional, order, not killed, end.at, end.rank)
 
     return _cause_of(min(ends, key=precedence))

@@ -103,6 +103,10 @@ class JobStatus(Record):
     """When the job succeeded or failed."""
     attempt_start_time: datetime | None = None
     """When the current attempt began or left its queue. Unset while old pods are stopping."""
+    spec_digest: str | None = None
+    """Identifies the spec that the current attempt runs."""
+    queued: bool = False
+    """Whether the current attempt waits to be admitted by its queue."""
     pods_created: bool = False
     """Whether all pods of the current attempt have existed, so that a missing one was lost."""
     succeeded_ranks: list[int] = []
