@@ -1,0 +1,110 @@
+"""Which columns a job means. People retype names, so case, spaces and accents' form may differ."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from disttrain.errors import DataError
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")
+
+
+@lru_cache(maxsize=1 << 16)
+def _loose(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+class Names:
+    """The columns of one table or file, indexed so that wide tables match in linear time."""
+
+    def __init__(self, names: Iterable[str], where: str = "the table") -> None:
+        self._counts = Counter(names)
+        self._where = where
+
+    @cached_property
+    def _by_loose(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for name in self._counts:
+            alike.setdefault(_loose(name), []).append(name)
+        return alike
+
+    def find(self, wanted: str) -> str | None:
+        if wanted in self._counts:
+            return wanted
+        alike = self._by_loose.get(_loose(wanted), [])
+        return alike[0] if len(alike) == 1 else None
+
+    def find_all(self, wanted: Iterable[str]) -> set[str]:
+        return {name for name in map(self.find, wanted) if name is not None}
+
+    def require(self, wanted: str) -> str:
+        name = self.find(wanted)
+        if name is None:
+            raise DataError(f"{self._where} has no column {wanted!r}; {self._hint(wanted)}")
+        if self._counts[name] > 1:
+            raise DataError(
+                f"{self._where} has {self._counts[name]} columns named {name!r}; "
+                "rename or ignore them"
+            )
+        return name
+
+    def _hint(self, wanted: str) -> str:
+        close = difflib.get_close_matches(_loose(wanted), self._by_loose, n=3)
+        if near := [name for loose in close for name in self._by_loose[loose]]:
+            return f"did you mean {' or '.join(map(repr, near))}?"
+        shown = ", ".join(repr(name[:60]) for name in list(self._counts)[:20])
+        more = len(self._counts) - 20
+        return f"its columns are {shown}" + (f" and {more} more" if more > 0 else "")
+
+
+def find_column(names: Iterable[str], wanted: str) -> str | None:
+    """The name that is `wanted`, or else the only one that differs just in case, spaces or form."""
+    return Names(names).find(wanted)
+
+
+@dataclass(frozen=True)
+class Selection:
+    columns: Sequence[str] | None = None
+    optional: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    elsewhere: Sequence[str] = ()  # columns that the table has even if its files do not
+
+    def pick(self, names: Sequence[str], where: str) -> list[str]:
+        """The selected columns of one file, in its order."""
+        known = Names([*names, *self._beyond(names)], where)
+        if self.columns is None:
+            chosen = {name for name in names if not _PANDAS_INDEX.fullmatch(name)}
+        else:
+            chosen = {known.require(name) for name in self.columns}
+        chosen = (chosen | known.find_all(self.optional)) - known.find_all(self.ignore)
+        return [known.require(name) for name in names if name in chosen]
+
+    def agree(self, headers: Mapping[str, Sequence[str]]) -> list[str]:
+        """The selected columns of files that must all hold them, as the first file has them."""
+        anywhere = [Names([*names, *self.elsewhere], where) for where, names in headers.items()]
+        for name in self.ignore:
+            if all(known.find(name) is None for known in anywhere):
+                anywhere[0].require(name)
+        (first, table), *others = ((at, self.pick(names, at)) for at, names in headers.items())
+        for where, picked in others:
+            _check_holds(where, picked, first, table)
+            _check_holds(first, table, where, picked)
+        return table
+
+    def _beyond(self, names: Sequence[str]) -> list[str]:
+        known = Names(names)
+        return [name for name in self.elsewhere if known.find(name) is None]
+
+
+def _check_holds(where: str, names: list[str], other: str, wanted: list[str]) -> None:
+    known = Names(names)
+    for name in wanted:
+        if known.find(name) is None:
+            raise DataError(
+                f"{where} has no column {name!r}, which {other} has; "
+                "ignore that column, or leave one of the files out"
+            )

@@ -1,0 +1,48 @@
+"""The way from a listing to this rank's shard, whatever the source."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from disttrain.job.data import CsvOptions
+from disttrain_worker.gang.peers import Peers
+from disttrain_worker.tables.bundled import open_bundled
+from disttrain_worker.tables.columns import Selection
+from disttrain_worker.tables.listing import Listing
+from disttrain_worker.tables.parquet.reader import open_parquet
+from disttrain_worker.tables.partitions import partition_names, with_partitions
+from disttrain_worker.tables.request import Request
+from disttrain_worker.tables.shard import Shard
+from disttrain_worker.tables.text.delimited import open_csv
+from disttrain_worker.tables.text.libsvm import open_libsvm
+
+_READERS = {"parquet": open_parquet, "csv": open_csv, "libsvm": open_libsvm}
+_DETECT = CsvOptions()
+
+
+def open_shard(
+    listing: Listing,
+    peers: Peers,
+    *,
+    csv: CsvOptions = _DETECT,
+    columns: Sequence[str] | None = None,
+    optional: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    text: Sequence[str] = (),
+    like: pa.Schema | None = None,
+) -> Shard:
+    """This rank's range of the table's rows. Collective: all ranks call it, and fail, together.
+
+    The shards, in rank order, are the same table for any number of ranks. They hold `columns`
+    (all, by default) and those of `optional` that exist, less `ignore`, under the table's own
+    names and in its order. In text files, `text` columns stay exactly as written, and those in
+    `like` are read as they were in training.
+    """
+    selection = Selection(columns, optional, ignore, partition_names(listing.partitions))
+    request = Request(selection, csv, tuple(text), pa.schema([]) if like is None else like)
+    if listing.format == "sklearn":
+        return open_bundled(listing.locations[0], peers, request)
+    shard, origins = _READERS[listing.format](listing.files, peers, request)
+    if listing.partitions:
+        return with_partitions(shard, origins, listing.partitions, request)
+    return shard

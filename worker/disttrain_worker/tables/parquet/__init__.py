@@ -1,0 +1,1 @@
+"""Parquet files, of which a rank fetches only its own columns and row groups."""

@@ -1,0 +1,81 @@
+"""A Parquet table: the gang reads the footers between them, then deals out the rows."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+
+from disttrain_worker.gang.peers import Peers
+from disttrain_worker.storage import File
+from disttrain_worker.tables.ahead import REQUESTS, ahead
+from disttrain_worker.tables.origins import Origins
+from disttrain_worker.tables.parquet.footers import parse_footer, read_tail
+from disttrain_worker.tables.parquet.groups import decode, groups_of
+from disttrain_worker.tables.request import Request
+from disttrain_worker.tables.schemas import common_schema
+from disttrain_worker.tables.shard import Shard
+from disttrain_worker.tables.shares import gather, share, spans
+
+_KEPT_TAIL_BYTES = 16 << 20
+_UNEVENNESS = 0.05  # of a rank's rows: what each end may move to fall between row groups
+
+
+def open_parquet(files: list[File], peers: Peers, request: Request) -> tuple[Shard, Origins]:
+    tails: dict[int, bytes] = {}
+    schemas: dict[str, str] = {}
+    group_rows: list[list[int]] = []
+    for survey in gather(peers, lambda: _survey(files, peers, tails)):
+        group_rows += survey["rows"]
+        for encoded, location in survey["schemas"]:
+            schemas.setdefault(encoded, location)
+    schema = common_schema(
+        {at: pa.ipc.read_schema(pa.py_buffer(b64decode(text))) for text, at in schemas.items()},
+        request,
+    )
+    edges = [0, *accumulate(rows for groups in group_rows for rows in groups)]
+    start, end = (_snapped(row, edges, peers.world_size) for row in share(edges[-1], peers))
+    mine = list(spans([sum(groups) for groups in group_rows], start, end))
+    origins = Origins([file.location for file in files], "row")
+    for span in mine:
+        origins.add_range(span.part, span.start + 1, span.end - span.start)
+
+    def read(names: list[str]) -> Iterator[pa.RecordBatch]:
+        wanted = pa.schema(map(schema.field, names))
+        ends = ahead(lambda span: tails.get(span.part) or read_tail(files[span.part]), mine)
+        pool = ThreadPoolExecutor(REQUESTS, "read-ahead")
+        groups = (
+            group
+            for span, tail in zip(mine, ends, strict=True)
+            for group in groups_of(files[span.part], tail, span, wanted, pool)
+        )
+        try:
+            yield from decode(groups, wanted)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    return Shard(schema, end - start, start, edges[-1], read, origins.locate), origins
+
+
+def _survey(files: list[File], peers: Peers, tails: dict[int, bytes]) -> dict[str, Any]:
+    """Read the footers of the files that this rank will most likely get, and keep them."""
+    sizes = [file.size for file in files]
+    mine = [span.part for span in spans(sizes, *share(sum(sizes), peers)) if span.start == 0]
+    schemas: dict[str, str] = {}
+    rows, kept = [], 0
+    for index, tail in zip(mine, ahead(lambda at: read_tail(files[at]), mine), strict=True):
+        footer = parse_footer(files[index], tail)
+        encoded = b64encode(footer.schema_arrow.remove_metadata().serialize()).decode()
+        schemas.setdefault(encoded, files[index].location)
+        rows.append([footer.metadata.row_group(at).num_rows for at in range(footer.num_row_groups)])
+        if (kept := kept + len(tail)) <= _KEPT_TAIL_BYTES:
+            tails[index] = tail
+    return {"schemas": list(schemas.items()), "rows": rows}
+
+
+def _snapped(row: int, edges: list[int], world_size: int) -> int:
+    """A row group that two ranks share is fetched by both, so a near edge is the better cut."""
+    nearest = min(edges, key=lambda edge: abs(edge - row))
+    return nearest if abs(nearest - row) <= _UNEVENNESS * edges[-1] / world_size else row

@@ -1,0 +1,75 @@
+"""One schema for typed sources whose parts order, spell or size their columns differently."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from disttrain.errors import DataError
+from disttrain_worker.tables.arrays import batch_of
+from disttrain_worker.tables.columns import Names
+from disttrain_worker.tables.request import Request
+
+
+def common_schema(schemas: Mapping[str, pa.Schema], request: Request) -> pa.Schema:
+    """The selected columns, each with a type that holds the values of every part."""
+    names = request.selection.agree({where: schema.names for where, schema in schemas.items()})
+    types = {name: (pa.null(), "") for name in names}
+    for where, schema in schemas.items():
+        known = Names(schema.names, where)
+        for name, (kind, first) in types.items():
+            own = _plain(schema.field(known.require(name)).type)
+            if own == pa.binary() and not request.is_text(name):
+                own = pa.string()  # Impala and old Hive do not mark their text as text
+            try:
+                types[name] = _promoted(kind, own), where if kind == pa.null() else first
+            except pa.ArrowException:
+                raise DataError(
+                    f"column {name!r} is {kind} in {first} but {own} in {where}; "
+                    "give it one type, or ignore it"
+                ) from None
+    return pa.schema((name, _known(name, kind, request)) for name, (kind, _) in types.items())
+
+
+def conform(batch: pa.RecordBatch, own: list[str], schema: pa.Schema, where: str) -> pa.RecordBatch:
+    """The columns `own` of one part's batch, under the names and types of `schema`."""
+    columns = []
+    for name, field in zip(own, schema, strict=True):
+        column = batch[name]
+        try:
+            if column.type != field.type:
+                column = column.cast(field.type, safe=not pa.types.is_floating(field.type))
+        except pa.ArrowException as error:
+            raise DataError(
+                f"{where}: column {name!r} ({column.type}) cannot be read as {field.type}: "
+                f"{error}. Convert or ignore it"
+            ) from None
+        columns.append(column)
+    return batch_of(schema, columns, batch.num_rows)
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """One type for each kind of value, however a writer chose to lay it out."""
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if kind in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    if kind in (pa.large_binary(), pa.binary_view()):
+        return pa.binary()
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.list_(_plain(kind.value_type))
+    return kind
+
+
+def _promoted(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if one == other:
+        return one
+    schemas = [pa.schema([("", kind)]) for kind in (one, other)]
+    return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+
+
+def _known(name: str, kind: pa.DataType, request: Request) -> pa.DataType:
+    """A column without any value has no type of its own."""
+    if kind != pa.null():
+        return kind
+    trained = request.trained(name)
+    return pa.float64() if trained is None else _plain(trained.type)

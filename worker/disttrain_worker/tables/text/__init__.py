@@ -1,0 +1,1 @@
+"""CSV and LibSVM files, which ranks split by bytes and type together."""

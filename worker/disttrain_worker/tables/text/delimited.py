@@ -1,0 +1,136 @@
+"""A CSV table: each rank reads its share once into a spool, and then the gang agrees on types."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from disttrain.errors import DataError
+from disttrain_worker.gang.peers import Peers
+from disttrain_worker.storage import File
+from disttrain_worker.tables.arrays import batch_of, matches
+from disttrain_worker.tables.columns import Names
+from disttrain_worker.tables.origins import Origins
+from disttrain_worker.tables.request import Request
+from disttrain_worker.tables.shard import Shard
+from disttrain_worker.tables.shares import gather
+from disttrain_worker.tables.spool import Spool
+from disttrain_worker.tables.text.evidence import Evidence
+from disttrain_worker.tables.text.fields import NOT_UTF8, as_strings, split_fields
+from disttrain_worker.tables.text.header import read_layout
+from disttrain_worker.tables.text.scanning import Layout, RowError, Scan
+from disttrain_worker.tables.text.streams import Text
+from disttrain_worker.tables.text.verdicts import decide, preset
+
+
+def open_csv(files: list[File], peers: Peers, request: Request) -> tuple[Shard, Origins]:
+    scan = Scan(files, peers, request.csv.encoding)
+    parser = scan.run(lambda: _Parser(request))
+    reports = peers.allgather(parser.report(scan))
+    headers = {where: names for report in reports for where, names in report["headers"]}
+    names = request.selection.agree(headers)
+    evidence = {name: Evidence() for name in names}
+    table = Names(names)
+    for report in reports:
+        for name, found in report["evidence"].items():
+            evidence[table.require(name)].add(Evidence.from_json(found))
+    readings = decide(evidence, {each for r in reports for each in r["delimiters"]}, request)
+    schema = pa.schema(readings[name].field(name) for name in names)
+
+    # A stretch of digits may turn out to be part of a text column, where 007 is not 7.
+    hasty = {name for name in parser.converted if readings[table.require(name)].type == pa.string()}
+    if hasty:
+        parser = _Parser(request, unconverted=hasty)
+    gather(peers, lambda: scan.repeat(parser) if hasty else None)
+    spool = parser.spool
+
+    def read(names: list[str]) -> Iterator[pa.RecordBatch]:
+        wanted, stored, own = pa.schema(map(schema.field, names)), None, names
+        for index in range(len(spool)):
+            if stored is not spool.schema(index):
+                stored = spool.schema(index)
+                own = list(map(Names(stored.names).require, names))
+            batch = spool.read(index, own)
+            columns = [readings[name].apply(batch[at]) for at, name in enumerate(names)]
+            yield batch_of(wanted, columns, batch.num_rows)
+
+    origins = scan.origins
+    return Shard(
+        schema, spool.num_rows, scan.first_row, scan.total_rows, read, origins.locate
+    ), origins
+
+
+class _Parser:
+    """Spools the selected fields: bare numbers as numbers, and all else as it was written."""
+
+    def __init__(self, request: Request, unconverted: set[str] | None = None) -> None:
+        self._request = request
+        self._unconverted = unconverted or set()
+        self._headers: dict[tuple[str, ...], str] = {}
+        self._positions: dict[tuple[str, ...], tuple[dict[str, int], list[int]]] = {}
+        self._delimiters: set[str] = set()
+        self._evidence: defaultdict[str, Evidence] = defaultdict(Evidence)
+        self.converted: set[str] = set()
+        self.spool = Spool()
+
+    def layout(self, text: Text) -> Layout:
+        layout = read_layout(text, self._request.csv.delimiter)
+        self._delimiters.add(layout.dialect.delimiter)
+        if layout.names not in self._headers:
+            self._headers[layout.names] = text.file.location
+            self._positions[layout.names] = self._choose(layout, text.file.location)
+        return layout
+
+    def parse(self, data: bytes, rows: int, layout: Layout) -> None:
+        first = self.spool.num_rows
+        chosen, nameless = self._positions[layout.names]
+        fields = split_fields(data, layout, [*chosen.values(), *nameless], first)
+        for position, column in zip(nameless, fields[len(chosen) :], strict=True):
+            if (used := matches(column, r"(?s).*\S.*")).any():
+                raise RowError(
+                    first + int(used.argmax()),
+                    f"column {position + 1} holds a value but has no name in the header; "
+                    "name it, or list the columns to use under `features`",
+                )
+        columns = [self._take(name, fields[at], first) for at, name in enumerate(chosen)]
+        schema = pa.schema(zip(chosen, (column.type for column in columns), strict=True))
+        self.spool.append(batch_of(schema, columns, rows))
+
+    def report(self, scan: Scan) -> dict[str, Any]:
+        return {
+            "headers": [
+                [where, list(filter(None, names))] for names, where in self._headers.items()
+            ],
+            "delimiters": sorted(self._delimiters),
+            "evidence": {
+                name: evidence.to_json(scan.first_row, scan.origins.locate)
+                for name, evidence in self._evidence.items()
+            },
+        }
+
+    def _choose(self, layout: Layout, where: str) -> tuple[dict[str, int], list[int]]:
+        """The selected columns' positions, and those of nameless ones, which must be empty.
+
+        A nameless first column is the index that pandas and R write, and is no part of the data.
+        """
+        selection = self._request.selection
+        names = selection.pick(list(filter(None, layout.names)), where)
+        for name in names:
+            if "\ufffd" in name:
+                raise DataError(f"{where}: the column name {name!r} {NOT_UTF8}")
+        positions = {name: position for position, name in enumerate(layout.names)}
+        nameless = [at for at, name in enumerate(layout.names) if at and not name]
+        return {name: positions[name] for name in names}, nameless * (selection.columns is None)
+
+    def _take(self, name: str, fields: pa.Array, first: int) -> pa.Array:
+        if preset(name, self._request):
+            return as_strings(fields, name, first)
+        evidence = self._evidence[name]
+        numeric = name not in self._unconverted and evidence.counts.keys() <= {"number"}
+        if numeric and (values := evidence.take_plain(fields, first)) is not None:
+            self.converted.add(name)
+            return values
+        strings = as_strings(fields, name, first)
+        evidence.take(strings, first)
+        return strings

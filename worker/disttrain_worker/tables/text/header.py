@@ -1,0 +1,142 @@
+"""A CSV file's delimiter and column names, below whatever title a person or a tool put first."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from disttrain.errors import DataError
+from disttrain_worker.tables.formats import check_is_text
+from disttrain_worker.tables.text import splitting, streams
+from disttrain_worker.tables.text.rows import Dialect
+from disttrain_worker.tables.text.scanning import Layout
+from disttrain_worker.tables.text.streams import Text
+
+_DELIMITERS = "\t;,|"  # a tie goes to the first, as commas also occur inside numbers
+_SAMPLE_ROWS = 60
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class _Row:
+    cells: list[str]
+    lines: int  # read up to the end of this row
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+def read_layout(text: Text, delimiter: str | None) -> Layout:
+    where = text.file.location
+    head = _head(text)
+    check_is_text(where, head)
+    lines = head.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+    samples = {each: _sample(lines, each) for each in delimiter or _DELIMITERS}
+    delimiter = max(samples, key=lambda each: _fit(samples[each]))
+    rows = samples[delimiter]
+    if not any(row.filled for row in rows):
+        raise DataError(f"{where} is empty: it has no header row")
+    index = _header_index(rows)
+    header = rows[index]
+    if _is_data(header.cells, [row.cells for row in rows[index + 1 :] if row.filled]):
+        raise DataError(
+            f"{where} has no header: line {header.lines} holds values "
+            f"({', '.join(header.cells[:4])}...); put a row of column names above it"
+        )
+    written = lines[header.lines - 1]
+    padded = written.count(f"{delimiter} ".encode()) >= max(len(header.cells) - 1, 1)
+    body = head.startswith(codecs.BOM_UTF8) * 3 + sum(map(len, lines[: header.lines]))
+    return Layout(Dialect(delimiter, padded=padded), tuple(header.cells), body, header.lines)
+
+
+def _head(text: Text) -> bytes:
+    """Enough whole lines to tell a title from a header, even if they are very wide."""
+    length = streams.HEAD_BYTES
+    while len(head := text.head(length)) == length:
+        whole = head[: max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1]
+        if len(whole.splitlines()) >= 8 or (whole and length >= splitting.MAX_ROW_BYTES):
+            return whole
+        if length >= splitting.MAX_ROW_BYTES:
+            raise DataError(f"{text.file.location} is not a table: its first line does not end")
+        length *= 2
+    return head
+
+
+def _sample(lines: list[bytes], delimiter: str) -> list[_Row]:
+    """csv.Sniffer is not used: a title or decimal commas mislead it."""
+    decoded = (line.decode(errors="replace") for line in lines)
+    reader = csv.reader(decoded, delimiter=delimiter, skipinitialspace=True)
+    rows: list[_Row] = []
+    with suppress(csv.Error):  # a value too long for this module; the rows before it will do
+        for cells in islice(reader, _SAMPLE_ROWS):
+            rows.append(_Row([cell.strip() for cell in cells], reader.line_num))
+    return rows
+
+
+def _width(rows: list[_Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows if row.filled)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _fit(rows: list[_Row]) -> tuple[bool, float, int]:
+    """A delimiter fits if it gives the header, and most rows, the same number of fields."""
+    filled = [row for row in rows if row.filled]
+    if not filled:
+        return False, 0, 0
+    index = _header_index(rows)
+    width = len(rows[index].cells)
+    below = [len(row.cells) for row in rows[index:] if row.filled]
+    return width > 1, below.count(width) / len(below), width
+
+
+def _header_index(rows: list[_Row]) -> int:
+    """The first row as full as the table, if all above it can be a title; else the very first."""
+    first = next(index for index, row in enumerate(rows) if row.filled)
+    width = _width(rows)
+    used = len({at for row in rows for at, cell in enumerate(row.cells[:width]) if cell})
+    for index, row in enumerate(rows):
+        if len(row.cells) != width or row.filled <= used // 2 or not _are_names(row.cells):
+            continue
+        gap = max((at for at in range(index) if not rows[at].filled), default=0)
+        sparse = all(
+            above.filled <= used // 2 and not _is_index(above) for above in rows[gap:index]
+        )
+        set_apart = all(above.filled < row.filled for above in rows[:gap])
+        if sparse and set_apart:
+            return index
+        if not sparse:
+            break
+    return first
+
+
+def _is_index(row: _Row) -> bool:
+    """pandas leaves the name of its index empty, which makes a header of two look like a title."""
+    return len(row.cells) == 2 and not row.cells[0] and bool(row.cells[1])
+
+
+def _are_names(cells: list[str]) -> bool:
+    return not any(map(_NUMBER.fullmatch, cells))
+
+
+def _is_data(cells: list[str], below: list[list[str]]) -> bool:
+    """Columns may well be named 1, 2 and 10, so numbers alone do not make a row data."""
+    below = [row for row in below if len(row) == len(cells) and row != cells]
+    numbers, recurs = [], []
+    for at, cell in enumerate(cells):
+        column = [row[at] for row in below if row[at]]
+        if _NUMBER.fullmatch(cell):
+            numbers.append(cell)
+        elif cell and column:
+            if cell not in column and all(map(_NUMBER.fullmatch, column)):
+                return False
+            recurs.append(cell in column)
+    if len(cells) > 1 and sum(recurs) * 2 > len(recurs):
+        return True
+    if all(number.isdigit() for number in numbers):
+        return len(set(numbers)) < len(numbers)
+    values = [float(number.replace(",", ".")) for number in numbers]
+    return values != sorted(set(values))  # a spectrum's columns are named by wavelength
