@@ -22,10 +22,7 @@ _VOLUME_FOLDER = "lost+found"
 
 class LocalStore:
     def stat(self, location: str) -> File | None:
-        with _explained("read", location), suppress(*_ABSENT):
-            status = _path(location).stat()
-            return None if stat.S_ISDIR(status.st_mode) else _file(location, status)
-        return None
+        return _stat(location)
 
     def names(self, folder: str, prefix: str = "") -> Iterator[str]:
         with _explained("list", folder):
@@ -99,7 +96,16 @@ def _version(status: os.stat_result) -> str:
     return f"{status.st_mtime_ns}-{status.st_size}"
 
 
-def _file(location: str, status: os.stat_result) -> File:
+def _stat(location: str) -> File | None:
+    with _explained("read", location):
+        try:
+            status = _path(location).stat()
+        except _ABSENT:
+            if _path(location).is_symlink():
+                raise DataError(f"{location} is a link to a file that is not there") from None
+            return None
+    if stat.S_ISDIR(status.st_mode):
+        return None
     if not stat.S_ISREG(status.st_mode):
         raise DataError(f"{location} is a pipe, socket or device; only regular files can be read")
     return File(location=location, size=status.st_size, version=_version(status))
@@ -122,12 +128,8 @@ def _walk(folder: str, skip: Callable[[str], bool] | None, above: frozenset[str]
                 continue
             if entry.is_dir():
                 yield from _walk(location, skip, above | {real})
-                continue
-            try:
-                yield _file(location, entry.stat())
-            except FileNotFoundError:
-                if entry.is_symlink():
-                    raise DataError(f"{location} is a link to a file that is not there") from None
+            elif file := _stat(location):
+                yield file
 
 
 @contextmanager

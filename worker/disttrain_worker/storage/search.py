@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from disttrain.errors import DataError
+from disttrain.errors import AccessError, DataError
 from disttrain.locations import Location
 from disttrain_worker.storage.schemes import store_for
 from disttrain_worker.storage.store import File, Store, join
@@ -21,17 +22,17 @@ def find_files(location: str) -> list[File]:
     found = {file.location: file for file in _expand(store, top, path.split("/"))}
     if not found:
         raise DataError(f"no files found at {location}")
-    return [found[name] for name in sorted(found)]
+    return _without_markers(found)
 
 
-def matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
+def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
     """Whether the parts of a path fit those of a glob, where `**` stands for any number of them."""
     if not pattern or not names:
         return not pattern and not names
     if pattern[0] == "**":
-        return len(pattern) == 1 or any(matches(names[i:], pattern[1:]) for i in range(len(names)))
+        return len(pattern) == 1 or any(_matches(names[i:], pattern[1:]) for i in range(len(names)))
     fits = names[0] == pattern[0] or fnmatchcase(names[0], pattern[0])
-    return fits and matches(names[1:], pattern[1:])
+    return fits and _matches(names[1:], pattern[1:])
 
 
 def _expand(store: Store, folder: str, parts: Sequence[str]) -> Iterator[File]:
@@ -59,7 +60,7 @@ def _matching(store: Store, folder: str, pattern: Sequence[str]) -> Iterator[Fil
         return
     for file in store.walk(folder, _is_hidden):
         names = file.location.removeprefix(folder).lstrip("/").split("/")
-        if matches(names, pattern) or matches(names, [*pattern, "**"]):
+        if _matches(names, pattern) or _matches(names, [*pattern, "**"]):
             yield file
 
 
@@ -70,16 +71,29 @@ def _fitting_names(store: Store, folder: str, pattern: str) -> list[str]:
         return [f"{pattern}/"]
     # As in a shell, a pattern reaches hidden names only by spelling out their start.
     return [
-        n for n in names if fnmatchcase(n.rstrip("/"), pattern) and (prefix or not _is_hidden(n))
+        n
+        for n in names
+        if fnmatchcase(n.rstrip("/"), pattern) and (_is_hidden(prefix) or not _is_hidden(n))
     ]
 
 
 def _named(store: Store, location: str) -> list[File]:
-    file = None if location.endswith("/") else store.stat(location)
+    try:
+        file = None if location.endswith("/") else store.stat(location)
+    except AccessError:  # keys that are limited to `train/*` may not ask about `train`
+        with suppress(AccessError):
+            if files := list(store.walk(location, _is_hidden)):
+                return files
+        raise
     if file and file.size:
         return [file]
-    # Some tools mark a folder on an object store with an empty object of its name.
     return list(store.walk(location, _is_hidden)) or ([file] if file else [])
+
+
+def _without_markers(files: dict[str, File]) -> list[File]:
+    """Some tools mark a folder on an object store with an empty object of the folder's name."""
+    folders = {name[:at] for name in files for at, letter in enumerate(name) if letter == "/"}
+    return [files[name] for name in sorted(files) if files[name].size or name not in folders]
 
 
 def _is_hidden(name: str) -> bool:

@@ -1,0 +1,112 @@
+"""A real S3 server for tests: MinIO, on loopback.
+
+with S3Server(folder) as s3:      # skips the test where MinIO cannot be had; fails it in CI
+    monkeypatch the variables of s3.env; s3.client() is a boto3 client; the bucket is BUCKET
+"""
+
+import fcntl
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+import pytest
+
+from tests.support.skips import skip_outside_ci
+
+BUCKET = "bucket"
+KEY_ID, KEY_SECRET = "test-key-id", "test-key-secret"
+
+_QUIET = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+
+
+class S3Server:
+    def __init__(self, root):
+        self.root = Path(root)
+
+    def __enter__(self):
+        program = _minio()
+        self.root.mkdir(parents=True, exist_ok=True)
+        # Another process may take the port between our choosing it and MinIO's binding it.
+        if not any(self._start(program) for _ in range(3)):
+            pytest.fail(f"MinIO did not start:\n{(self.root / 'log').read_text()}")
+        try:
+            self.client().create_bucket(Bucket=BUCKET)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+    @property
+    def env(self):
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": KEY_ID,
+            "AWS_SECRET_ACCESS_KEY": KEY_SECRET,
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def client(self):
+        import boto3
+
+        session = boto3.Session(KEY_ID, KEY_SECRET, region_name="us-east-1")
+        return session.client("s3", endpoint_url=self.endpoint)
+
+    def _start(self, program):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        self.endpoint = f"http://{address}"
+        keys = {"MINIO_ROOT_USER": KEY_ID, "MINIO_ROOT_PASSWORD": KEY_SECRET}
+        with (self.root / "log").open("w") as log:
+            self._process = subprocess.Popen(
+                [program, "server", "--quiet", "--address", address, self.root / "data"],
+                env={"HOME": str(self.root), "PATH": os.defpath} | keys | _QUIET,
+                stdout=log,
+                stderr=log,
+            )
+        deadline = time.monotonic() + 90
+        while self._process.poll() is None and time.monotonic() < deadline:
+            if _is_ready(address):
+                return True
+            time.sleep(0.05)
+        self.__exit__()
+        return False
+
+
+def _is_ready(address):
+    with suppress(OSError, HTTPException), closing(HTTPConnection(address, timeout=5)) as server:
+        server.request("GET", "/minio/health/cluster")
+        return server.getresponse().status == 200
+    return False
+
+
+def _minio():
+    if program := shutil.which("minio"):
+        return program
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "disttrain"
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "minio.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # several test processes may get here at once
+        if not (cache / "minio" / "installed").exists():
+            _install(cache / "minio")
+    return cache / "minio" / "bin" / "minio"
+
+
+def _install(prefix):
+    if not shutil.which("micromamba"):
+        skip_outside_ci("the S3 tests need `minio` on PATH, or `micromamba` to install it")
+    shutil.rmtree(prefix, ignore_errors=True)
+    command = ["micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", "minio-server"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        skip_outside_ci(f"micromamba could not install minio-server: {result.stderr[-500:]}")
+    (prefix / "installed").touch()
