@@ -15,7 +15,7 @@ _LOST_NODE_SECONDS = 20  # Kubernetes would wait 300
 
 
 def build_pod(gang: Gang, rank: int) -> dict[str, Any]:
-    pod = _defaults(gang, rank)
+    pod: dict[str, Any] = _defaults(gang, rank)
     for layer in user_layers(gang.job.spec, rank):
         pod = overlay(pod, layer)
     pod = overlay(pod, _placement(gang, rank, pod["spec"]))

@@ -1,0 +1,136 @@
+"""The API server, spoken to in plain dicts: the client's typed models are slow and lag behind."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+from typing import Protocol, Self
+
+import aiohttp
+from kubernetes.aio import client, config
+
+from disttrain_operator.resources import PODS, Resource
+from disttrain_operator.views.objects import Raw
+
+_TIMEOUT_SECONDS = 35  # an admission webhook may take 30
+_LOG_TIMEOUT_SECONDS = 5
+_PAGE = 200
+_THROTTLED_TRIES = 5
+
+
+class ApiError(Exception):
+    """A refusal by the server, or with code 0, no answer."""
+
+    def __init__(self, code: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.code, self.reason = code, reason
+
+
+class Transport(Protocol):
+    async def send(
+        self, method: str, path: str, query: dict[str, str], body: Raw | None, seconds: float
+    ) -> tuple[int, bytes]: ...
+
+
+class ClientTransport:
+    """The official client finds the server, and keeps the credentials fresh."""
+
+    def __init__(self, configuration: client.Configuration) -> None:
+        self._client = client.ApiClient(configuration)
+
+    @classmethod
+    async def connect(cls) -> Self:
+        configuration = client.Configuration()
+        if "KUBERNETES_SERVICE_HOST" in os.environ:
+            config.load_incluster_config(client_configuration=configuration)
+        else:
+            await config.load_kube_config(client_configuration=configuration)
+        return cls(configuration)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def send(
+        self, method: str, path: str, query: dict[str, str], body: Raw | None, seconds: float
+    ) -> tuple[int, bytes]:
+        _, url, headers, _, _ = await self._client.param_serialize(
+            method, path, query_params=list(query.items()), auth_settings=["BearerToken"]
+        )
+        try:
+            response = await self._client.call_api(
+                method, url, headers, body, _request_timeout=aiohttp.ClientTimeout(total=seconds)
+            )
+            return response.status, await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(0, "Unreachable", f"no answer to {method} {path}: {error!r}") from None
+
+
+class Api:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Raw | None:
+        try:
+            return await self._json("GET", resource.path(namespace, name))
+        except ApiError as error:
+            if error.code == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    async def pages(
+        self, resource: Resource, namespace: str | None, **selectors: str
+    ) -> AsyncIterator[Raw]:
+        query = {"limit": str(_PAGE), "labelSelector": resource.selector} | selectors
+        while True:
+            page = await self._json("GET", resource.path(namespace), query)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def create(self, resource: Resource, namespace: str, body: Raw) -> Raw:
+        # By default the server drops a misspelt field and creates the rest.
+        query = {"fieldValidation": "Strict"}
+        return await self._json("POST", resource.path(namespace), query, body)
+
+    async def replace(self, resource: Resource, body: Raw, *subresource: str) -> Raw:
+        """Fails with a conflict unless the body's resourceVersion is the latest."""
+        metadata = body["metadata"]
+        path = resource.path(metadata["namespace"], metadata["name"], *subresource)
+        return await self._json("PUT", path, body=body)
+
+    async def delete(self, resource: Resource, namespace: str, name: str, options: Raw) -> Raw:
+        return await self._json("DELETE", resource.path(namespace, name), body=options)
+
+    async def log(self, namespace: str, pod: str, **query: str) -> str | None:
+        """None when it cannot be read."""
+        path = PODS.path(namespace, pod, "log")
+        try:
+            code, data = await self._transport.send("GET", path, query, None, _LOG_TIMEOUT_SECONDS)
+        except ApiError:
+            return None
+        # A kubelet that has lost the container says so with a 200.
+        if code != HTTPStatus.OK or data.startswith(b"unable to retrieve container logs"):
+            return None
+        return data.decode(errors="replace")
+
+    async def _json(
+        self, method: str, path: str, query: dict[str, str] | None = None, body: Raw | None = None
+    ) -> Raw:
+        for _ in range(_THROTTLED_TRIES):
+            code, data = await self._transport.send(
+                method, path, query or {}, body, _TIMEOUT_SECONDS
+            )
+            if code != HTTPStatus.TOO_MANY_REQUESTS:
+                break
+            await asyncio.sleep(1)
+        try:
+            document: Raw = json.loads(data)
+        except ValueError:  # a proxy's error page
+            raise ApiError(
+                0, "Unreachable", f"{method} {path} gave {code}: {data[:200]!r}"
+            ) from None
+        if code >= HTTPStatus.BAD_REQUEST:
+            raise ApiError(code, document.get("reason", ""), document.get("message", ""))
+        return document

@@ -1,0 +1,100 @@
+"""The newest known state of our objects, whether it came by a watch, a listing or our own write.
+
+Those three overtake each other, so nothing replaces a later version, and a deleted object leaves
+its last state behind for a while: an older message must not bring it back.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from disttrain_operator.api import Api
+from disttrain_operator.pulse import Pulse
+from disttrain_operator.resources import JOBS, PODS, SERVICES, Resource
+from disttrain_operator.views.objects import JobView, Raw, ServiceView, View
+from disttrain_operator.views.pods import PodView
+
+_KEEP_DELETED = timedelta(minutes=2)
+_RESOURCES: dict[type[View], Resource] = {JobView: JOBS, PodView: PODS, ServiceView: SERVICES}
+
+
+def resource_of(view: View) -> Resource:
+    return _RESOURCES[type(view)]
+
+
+class Cache:
+    def __init__(self, clock: Callable[[], datetime], on_change: Callable[[str], None]) -> None:
+        self._clock, self._on_change = clock, on_change
+        self._families: dict[str, dict[str, View]] = {}  # by the job's uid, then the object's
+        self._deleted: dict[tuple[str, str], datetime] = {}
+        self.pulse = Pulse(clock)
+
+    def job(self, job_id: str) -> JobView | None:
+        view = self._families.get(job_id, {}).get(job_id)
+        return view if isinstance(view, JobView) and not view.gone else None
+
+    def jobs(self) -> Iterator[JobView]:
+        return filter(None, map(self.job, self._families))
+
+    def pods(self, job_id: str) -> tuple[PodView, ...]:
+        return tuple(v for v in self._families[job_id].values() if isinstance(v, PodView))
+
+    def services(self, job_id: str) -> tuple[ServiceView, ...]:
+        return tuple(v for v in self._families[job_id].values() if isinstance(v, ServiceView))
+
+    def watched(self, resource: Resource, raw: Raw, deleted: bool) -> None:
+        self.pulse.heard(resource, int(raw["metadata"]["resourceVersion"]))
+        if (view := self.put(resource, raw)) and deleted:
+            self.mark_deleted(view)
+
+    def put(self, resource: Resource, raw: Raw) -> View | None:
+        """None for an object that is not ours."""
+        try:
+            view = self._view(resource, raw)
+        except (KeyError, ValueError):
+            return None
+        family = self._families.setdefault(view.job_id, {})
+        known = family.get(view.uid)
+        if known and known.version >= view.version:
+            return known
+        self.pulse.expect(resource, view.version)
+        if known:
+            view = replace(view.after(known), gone=known.gone)
+        family[view.uid] = view
+        if view != known:
+            self._on_change(view.job_id)
+        return view
+
+    def mark_deleted(self, view: View) -> None:
+        family = self._families.get(view.job_id, {})
+        if (known := family.get(view.uid)) and not known.gone:
+            family[view.uid] = replace(known, gone=True)
+            self._deleted[view.job_id, view.uid] = self._clock()
+            self._on_change(view.job_id)
+
+    async def relist(
+        self, api: Api, resource: Resource, namespace: str | None, job_id: str | None = None
+    ) -> None:
+        """Catch up with the server, on the deletions that a watch has missed too."""
+        selectors = {"labelSelector": f"{resource.selector}={job_id}"} if job_id else {}
+        listed, version = set(), 0
+        async for page in api.pages(resource, namespace, **selectors):
+            version = int(page["metadata"]["resourceVersion"])
+            listed |= {view.uid for raw in page["items"] if (view := self.put(resource, raw))}
+        families = [self._families.get(job_id, {})] if job_id else self._families.values()
+        for view in [view for family in families for view in family.values()]:
+            in_scope = resource_of(view) is resource and namespace in (None, view.namespace)
+            if in_scope and view.uid not in listed and view.version <= version:
+                self.mark_deleted(view)
+
+    def forget_deleted(self) -> None:
+        horizon = self._clock() - _KEEP_DELETED
+        for job_id, uid in [key for key, when in self._deleted.items() if when < horizon]:
+            del self._deleted[job_id, uid], self._families[job_id][uid]
+            if not self._families[job_id]:
+                del self._families[job_id]
+
+    def _view(self, resource: Resource, raw: Raw) -> View:
+        if resource is PODS:
+            return PodView.of(raw, self._clock())
+        return JobView.of(raw) if resource is JOBS else ServiceView.of(raw)

@@ -1,0 +1,116 @@
+"""Ties the cache, the queue and the reconciler together, and acts only while it is the leader."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from functools import partial
+
+from disttrain_operator import metrics
+from disttrain_operator.api import Api, ApiError
+from disttrain_operator.cache import Cache
+from disttrain_operator.config import Config
+from disttrain_operator.lease import Lease, Timing
+from disttrain_operator.probes import Probes
+from disttrain_operator.reconciler import Reconciler
+from disttrain_operator.resources import JOBS, WATCHED
+from disttrain_operator.workqueue import WorkQueue
+
+log = logging.getLogger(__name__)
+
+_WORKERS = 16
+_GATHER_SECONDS = 0.05  # a gang's events come in bursts, and one pass serves a whole burst
+_RESYNC_SECONDS = 30
+_RESYNC_SHARE = 0.02  # of our time, however many jobs there are
+_STUCK_SECONDS = 600
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+async def _persist(listing: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        try:
+            await listing()
+            return
+        except ApiError as error:
+            log.warning("cannot list our objects", extra={"error": str(error)})
+            await asyncio.sleep(2)
+
+
+class Controller:
+    def __init__(self, api: Api, config: Config) -> None:
+        self._api, self._config = api, config
+        self._queue = WorkQueue()
+        self._leading = False
+        self.cache = Cache(_now, self._enqueue)
+        self._probes = Probes(api, _now, self._enqueue)
+        self._reconciler = Reconciler(api, self.cache, self._probes, config.image, _now)
+        self._lease = Lease(
+            api, config.lease_namespace, config.lease_name, config.identity, Timing()
+        )
+        metrics.QUEUE_DEPTH.set_function(lambda: len(self._queue))
+        metrics.LEADER.set_function(lambda: self._leading)
+
+    def ailments(self) -> list[str]:
+        """What only a restart will mend."""
+        found = [f"the watch of {name} is dead" for name in self.cache.pulse.dead_watches()]
+        if self._queue.longest_running_seconds > _STUCK_SECONDS:
+            found.append("the work queue is stuck")
+        return found
+
+    async def wait_for_api(self) -> None:
+        """kopf looks for our CRD only once, and it may be installed along with us."""
+        namespace = next(iter(self._config.namespaces), None)
+        await _persist(lambda: anext(self._api.pages(JOBS, namespace, limit="1")))
+
+    async def resync(self) -> None:
+        for namespace in self._config.namespaces or (None,):
+            for resource in WATCHED:
+                await _persist(partial(self.cache.relist, self._api, resource, namespace))
+
+    async def keep_in_sync(self) -> None:
+        """A watch that reconnects too late never hears of the deletions in between."""
+        took = 0.0
+        while True:
+            await asyncio.sleep(max(_RESYNC_SECONDS, took / _RESYNC_SHARE))
+            began = time.process_time()
+            await self.resync()
+            self.cache.forget_deleted()
+            took = time.process_time() - began
+
+    async def campaign(self) -> None:
+        try:
+            while True:
+                await self._lease.acquire()
+                log.info("leading", extra={"identity": self._config.identity})
+                async with asyncio.TaskGroup() as group:
+                    leading = group.create_task(self._lead())
+                    await self._lease.hold()
+                    leading.cancel()
+                log.warning("lost the lease; standing by")
+        finally:
+            await self._lease.release()
+
+    async def _lead(self) -> None:
+        self._leading = True
+        try:
+            await self.resync()  # our watches may lag behind the last leader's writes
+            for job in self.cache.jobs():
+                self._queue.add(job.uid)
+            await self._queue.run(self._reconcile, _WORKERS)
+        finally:
+            self._leading = False
+            self._probes.stop()
+
+    def _enqueue(self, job_id: str) -> None:
+        if self._leading:
+            self._queue.add_after(job_id, _GATHER_SECONDS)
+
+    async def _reconcile(self, job_id: str) -> None:
+        with metrics.RECONCILE_SECONDS.time(), metrics.RECONCILE_ERRORS.count_exceptions():
+            seconds = await self._reconciler.reconcile(job_id)
+        if seconds is not None:
+            self._queue.add_after(job_id, max(seconds, _GATHER_SECONDS))

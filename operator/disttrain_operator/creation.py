@@ -1,0 +1,99 @@
+"""Creates an attempt's objects, and says in the user's terms why the cluster would not."""
+
+import asyncio
+from dataclasses import replace
+from http import HTTPStatus
+
+from disttrain.errors import SpecError
+from disttrain.pods import Gang, WorkerImage, build_network_policy, build_pod, build_service
+from disttrain.pods.volumes import claims_of
+from disttrain_operator.api import Api, ApiError
+from disttrain_operator.cache import Cache
+from disttrain_operator.planning.facts import Creation
+from disttrain_operator.resources import CLAIMS, NETWORK_POLICIES, PODS, SERVICES, Resource
+from disttrain_operator.views.endings import Trouble
+from disttrain_operator.views.objects import Raw, ServiceView
+
+_PODS_AT_ONCE = 32
+
+
+class RefusedError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.trouble = Trouble(reason, message)
+        self.permanent = reason == SpecError.reason
+
+
+class Creator:
+    def __init__(self, api: Api, cache: Cache, image: WorkerImage) -> None:
+        self._api, self._cache, self._image = api, cache, image
+
+    async def create(self, creation: Creation) -> None:
+        gang, ranks = replace(creation.gang, image=self._image), creation.ranks
+        if creation.service:
+            # The Service comes second, so that its existence vouches for the policy's.
+            await self._create(NETWORK_POLICIES, build_network_policy(gang))
+            service = self._cache.put(SERVICES, await self._create(SERVICES, build_service(gang)))
+            if not isinstance(service, ServiceView):
+                raise RefusedError("CreateFailed", f"service {gang.name} is not this job's")
+            gang = replace(gang, master_ip=service.cluster_ip)
+        if not ranks:
+            return
+        gang = replace(gang, one_node=await self._needs_one_node(gang))
+        # What one pod is refused for, all would be. So one goes ahead.
+        await self._create_pod(gang, ranks[0])
+        for start in range(1, len(ranks), _PODS_AT_ONCE):
+            batch = (self._create_pod(gang, r) for r in ranks[start : start + _PODS_AT_ONCE])
+            for outcome in await asyncio.gather(*batch, return_exceptions=True):
+                if outcome is not None:
+                    raise outcome
+
+    async def _create_pod(self, gang: Gang, rank: int) -> None:
+        if self._cache.put(PODS, await self._create(PODS, build_pod(gang, rank))) is None:
+            raise RefusedError("CreateFailed", f"pod {gang.pod_name(rank)} is not this job's")
+
+    async def _create(self, resource: Resource, body: Raw) -> Raw:
+        """The object, whether we made it now or before a crash."""
+        namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
+        try:
+            return await self._api.create(resource, namespace, body)
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise _refusal(error, f"{body['kind'].lower()} {name}") from None
+            if resource is NETWORK_POLICIES:  # all attempts share it
+                return body
+            if existing := await self._api.get(resource, namespace, name):
+                return existing
+            raise
+
+    async def _needs_one_node(self, gang: Gang) -> bool:
+        if gang.job.spec.replicas == 1:
+            return False
+        one_node, namespace = False, gang.job.metadata.namespace or ""
+        for name in sorted(claims_of(build_pod(gang, rank=1))):
+            claim = await self._api.get(CLAIMS, namespace, name)
+            if claim is None:
+                message = f'pod {gang.pod_name(0)}: persistentvolumeclaim "{name}" not found'
+                raise RefusedError("ClaimNotFound", message)
+            modes = set(claim["spec"]["accessModes"])
+            if "ReadWriteOncePod" in modes:
+                message = f"every rank mounts claim {name}, but it is ReadWriteOncePod"
+                raise RefusedError(SpecError.reason, message)
+            one_node |= not modes & {"ReadOnlyMany", "ReadWriteMany"}
+        return one_node
+
+
+def _refusal(error: ApiError, what: str) -> Exception:
+    message = str(error)
+    if error.code in (0, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS):
+        return error  # says nothing about this job
+    if "exceeded quota" in message or "failed quota" in message:
+        reason = "QuotaExceeded"
+    elif error.code == HTTPStatus.FORBIDDEN or "denied" in message:
+        reason = "AdmissionDenied"
+    elif error.code in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):
+        # Not the spec's fault: the address that a deleted Service had is taken.
+        reason = "CreateFailed" if "failed to allocate IP" in message else SpecError.reason
+    else:
+        reason = "CreateFailed"
+    return RefusedError(reason, f"{what}: {message}")

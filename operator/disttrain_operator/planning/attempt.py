@@ -1,0 +1,43 @@
+"""The current attempt, as the steps of the planner see it."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from disttrain.job import JobSpec
+from disttrain.pods import Gang
+from disttrain.status import JobStatus
+from disttrain_operator.planning.facts import Observation, Reading
+from disttrain_operator.views.pods import PodView
+
+
+@dataclass(frozen=True)
+class Attempt:
+    seen: Observation
+    gang: Gang
+    began_at: datetime
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.gang.job.spec
+
+    @cached_property
+    def pods(self) -> dict[int, PodView]:
+        """By rank, in rank order. Those that were deleted a moment ago are among them."""
+        own = (pod for pod in self.seen.pods if pod.attempt == self.gang.attempt)
+        return {pod.rank: pod for pod in sorted(own, key=lambda pod: (pod.rank, not pod.gone))}
+
+    def unfinished(self, status: JobStatus) -> list[int]:
+        succeeded = set(status.succeeded_ranks)
+        return [rank for rank in range(self.spec.replicas) if rank not in succeeded]
+
+    def reading_of(self, rank: int) -> Reading | None:
+        pod, reading = self.pods.get(rank), self.seen.reading
+        return reading if pod and reading and reading.pod_uid == pod.uid else None
+
+
+def spec_digest(spec: JobSpec) -> str:
+    """Changes with anything that is built into the pods, but for what may change under them."""
+    text = spec.model_dump_json(exclude={"run_policy"}, exclude_defaults=True)
+    return hashlib.sha256(f"{text}{spec.run_policy.queue}".encode()).hexdigest()[:12]

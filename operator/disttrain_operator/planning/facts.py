@@ -1,0 +1,87 @@
+"""What goes into planning, and what comes out."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from disttrain.pods import Gang
+from disttrain.reports import Progress
+from disttrain.status import JobStatus
+from disttrain_operator.views.endings import Trouble
+from disttrain_operator.views.objects import JobView, ServiceView
+from disttrain_operator.views.pods import PodView
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why an attempt's objects could not all be created."""
+
+    attempt: int
+    trouble: Trouble
+    retry_at: datetime | None  # None when trying again cannot help
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What probing a pod has shown: its log while it runs, and its events before that."""
+
+    pod_uid: str
+    progress: Progress | None = None
+    silent_seconds: float = 0  # between two looks at the log that showed the same
+    awaited_seconds: float = 0  # for which rank 0 has been waiting to meet one and the same rank
+    warning: Trouble | None = None
+
+
+@dataclass(frozen=True)
+class Inquest:
+    """The pods have just been listed afresh, and the suspect's log asked for."""
+
+    log: str | None  # None when it cannot be read
+
+
+@dataclass(frozen=True)
+class Observation:
+    now: datetime
+    job: JobView
+    pods: tuple[PodView, ...] = ()
+    services: tuple[ServiceView, ...] = ()
+    refusal: Refusal | None = None
+    reading: Reading | None = None
+    inquest: Inquest | None = None
+
+
+@dataclass(frozen=True)
+class Creation:
+    gang: Gang
+    service: bool
+    ranks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Deletion:
+    target: PodView | ServiceView | JobView
+    grace_seconds: int | None = None
+
+
+@dataclass(frozen=True)
+class Suspect:
+    pod: PodView | None  # None when there is no pod whose log could be read
+
+
+@dataclass(frozen=True)
+class Probe:
+    pod: PodView
+    every_seconds: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The status is written first. The rest follows from it, so dying in between loses nothing."""
+
+    status: JobStatus
+    create: Creation | None = None
+    delete: tuple[Deletion, ...] = ()
+    probe: Probe | None = None
+    wake_at: tuple[datetime, ...] = ()
+    # A cache is no ground for ending an attempt: hold an Inquest, and plan again.
+    suspect: Suspect | None = None

@@ -1,0 +1,101 @@
+"""A job's life as a ladder of guards. Each rung holds whatever the order of events was."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from disttrain.errors import SpecError
+from disttrain.job import Job, RunPolicy
+from disttrain.pods import Gang, check_for_cluster
+from disttrain.restarts import restart_delay
+from disttrain.status import JobStatus, Phase
+from disttrain_operator.planning.attempt import Attempt, spec_digest
+from disttrain_operator.planning.cleanup import clean_up, old_ranks_stopped
+from disttrain_operator.planning.deadlines import after
+from disttrain_operator.planning.facts import Observation, Plan
+from disttrain_operator.planning.running import follow, note_successes
+from disttrain_operator.planning.specs import read_job, read_policy
+from disttrain_operator.planning.startup import start_up
+from disttrain_operator.planning.statuses import between_attempts, changed, entered
+from disttrain_operator.planning.verdict import judge
+from disttrain_operator.views.endings import REJECTED
+
+# A node that turns a pod away costs no retry, and may well do it again at once.
+_PAUSE_AFTER_REJECTION = 10.0
+
+
+def plan(seen: Observation) -> Plan:
+    status = JobStatus.model_validate_json(seen.job.status_json)
+    if seen.job.deleting or seen.job.gone:
+        return Plan(status)
+    status = changed(status, observed_generation=seen.job.generation)
+    policy = read_policy(seen.job)
+    if _is_final(status):
+        return clean_up(seen, Plan(status), policy)
+    try:
+        step = _advance(seen, read_job(seen.job), status)
+    except SpecError as error:
+        step = Plan(entered(status, Phase.FAILED, seen.now, error.reason, str(error)))
+    if (deadline := _active_deadline(step.status, policy)) and not _is_final(step.status):
+        step = replace(step, wake_at=(*step.wake_at, deadline))
+    return clean_up(seen, step, policy)
+
+
+def _advance(seen: Observation, job: Job, status: JobStatus) -> Plan:
+    policy, now = job.spec.run_policy, seen.now
+    if status.attempt_start_time and status.spec_digest != spec_digest(job.spec):
+        # It was suspended, edited and resumed before we looked.
+        status = entered(between_attempts(status), Phase.PENDING, now)
+    attempt = None
+    if status.attempt_start_time:
+        attempt = Attempt(seen, Gang(job, status.attempt), status.attempt_start_time)
+        status = note_successes(attempt, status)
+        if not attempt.unfinished(status):
+            status = changed(status, succeeded_ranks=[])
+            return Plan(entered(status, Phase.SUCCEEDED, now, message="every rank succeeded"))
+    if policy.suspend:
+        if status.phase is Phase.SUSPENDED:
+            return Plan(status)
+        status = changed(between_attempts(status), start_time=None)
+        return Plan(entered(status, Phase.SUSPENDED, now, message="runPolicy.suspend is true"))
+    if status.start_time is None:
+        status = entered(changed(status, start_time=now), Phase.PENDING, now)
+    if (deadline := _active_deadline(status, policy)) and now >= deadline:
+        message = f"still not done after activeDeadlineSeconds ({policy.active_deadline_seconds})"
+        return Plan(entered(status, Phase.FAILED, now, "DeadlineExceeded", message))
+    if attempt is None:
+        return _begin_attempt(seen, job, status)
+    return judge(attempt, status) or start_up(attempt, status) or follow(attempt, status)
+
+
+def _begin_attempt(seen: Observation, job: Job, status: JobStatus) -> Plan:
+    check_for_cluster(job)
+    if not old_ranks_stopped(seen):
+        return Plan(status)
+    if (due := _end_of_backoff(status)) and seen.now < due:
+        return Plan(status, wake_at=(due,))
+    status = changed(
+        status,
+        attempt=status.attempt + 1,
+        attempt_start_time=seen.now,
+        spec_digest=spec_digest(job.spec),
+    )
+    attempt = Attempt(seen, Gang(job, status.attempt), seen.now)
+    return start_up(attempt, status) or Plan(status)
+
+
+def _end_of_backoff(status: JobStatus) -> datetime | None:
+    if status.phase is not Phase.RESTARTING or not status.history:
+        return None
+    last = status.history[-1]
+    # The retry has been granted, even if backoffLimit was lowered since.
+    delay = restart_delay(last.fault, status.failures, backoff_limit=status.failures) or 0
+    pause = _PAUSE_AFTER_REJECTION if last.reason == REJECTED else delay
+    return last.end_time + timedelta(seconds=pause)
+
+
+def _active_deadline(status: JobStatus, policy: RunPolicy) -> datetime | None:
+    return after(status.start_time, policy.active_deadline_seconds)
+
+
+def _is_final(status: JobStatus) -> bool:
+    return status.phase is not None and status.phase.final

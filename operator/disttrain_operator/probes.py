@@ -1,0 +1,114 @@
+"""Polls what no watch delivers: rank 0's log, and the events of a pod that does not start."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from disttrain.pods.gang import TRAINER
+from disttrain.reports import Progress
+from disttrain_operator.api import Api, ApiError
+from disttrain_operator.planning.facts import Probe, Reading
+from disttrain_operator.resources import EVENTS
+from disttrain_operator.views.endings import Trouble
+from disttrain_operator.views.pods import PodView
+
+_MAX_PROBES_PER_SECOND = 40
+_LOG_QUERY = {
+    "container": TRAINER,
+    "tailLines": "100",
+    "limitBytes": str(256 * 1024),
+    "timestamps": "true",  # they tell a repeated heartbeat from an old one
+}
+_STUCK = {"FailedAttachVolume", "FailedCreatePodSandBox", "FailedMapVolume", "FailedMount"}
+
+
+@dataclass
+class _Stopwatch:
+    value: int | None = None
+    since: datetime | None = None
+
+    def unchanged_for(self, value: int | None, asked_at: datetime, answered_at: datetime) -> float:
+        """The seconds for which the value has surely been the same. None has no duration."""
+        if value is None or value != self.value or self.since is None:
+            self.value, self.since = value, answered_at
+            return 0
+        return (asked_at - self.since).total_seconds()
+
+
+@dataclass
+class Prober:
+    """Follows one pod."""
+
+    api: Api
+    clock: Callable[[], datetime]
+    pod: PodView
+    reading: Reading | None = None
+    _log: _Stopwatch = field(default_factory=_Stopwatch)
+    _awaited: _Stopwatch = field(default_factory=_Stopwatch)
+
+    async def look(self) -> None:
+        with contextlib.suppress(ApiError):
+            await (self._read_log() if self.pod.started else self._read_events())
+
+    async def _read_log(self) -> None:
+        asked_at = self.clock()
+        log = await self.api.log(self.pod.namespace, self.pod.name, **_LOG_QUERY)
+        if log is None:  # no evidence either way
+            return
+        reports = filter(None, map(Progress.from_line, reversed(log.split("\n"))))
+        progress = next(reports, self.reading.progress if self.reading else None)
+        awaited = progress.awaiting if progress else None
+        now = self.clock()
+        self.reading = Reading(
+            self.pod.uid,
+            progress,
+            silent_seconds=self._log.unchanged_for(hash(log), asked_at, now),
+            awaited_seconds=self._awaited.unchanged_for(awaited, asked_at, now),
+        )
+
+    async def _read_events(self) -> None:
+        selector = f"involvedObject.uid={self.pod.uid},type=Warning"
+        warning = None
+        async for page in self.api.pages(EVENTS, self.pod.namespace, fieldSelector=selector):
+            for event in page["items"]:
+                if event.get("reason") in _STUCK:
+                    warning = Trouble(event["reason"], event.get("message", ""))
+        self.reading = Reading(self.pod.uid, warning=warning)
+
+
+class Probes:
+    """One prober for each job that has a use for one. They slow down as they grow in number."""
+
+    def __init__(
+        self, api: Api, clock: Callable[[], datetime], on_change: Callable[[str], None]
+    ) -> None:
+        self._api, self._clock, self._on_change = api, clock, on_change
+        self._active: dict[str, tuple[object, Prober, asyncio.Task[None]]] = {}
+
+    def reading(self, job_id: str) -> Reading | None:
+        return self._active[job_id][1].reading if job_id in self._active else None
+
+    def follow(self, job_id: str, probe: Probe | None) -> None:
+        subject = probe and (probe.pod.uid, probe.pod.started, probe.every_seconds)
+        if job_id in self._active:
+            if self._active[job_id][0] == subject:
+                return
+            self._active.pop(job_id)[2].cancel()
+        if probe:
+            prober = Prober(self._api, self._clock, probe.pod)
+            task = asyncio.create_task(self._repeat(prober, probe.every_seconds))
+            self._active[job_id] = subject, prober, task
+
+    def stop(self) -> None:
+        for job_id in list(self._active):
+            self.follow(job_id, None)
+
+    async def _repeat(self, prober: Prober, seconds: float) -> None:
+        while True:
+            await asyncio.sleep(max(seconds, len(self._active) / _MAX_PROBES_PER_SECOND))
+            before = prober.reading
+            await prober.look()
+            if prober.reading != before:
+                self._on_change(prober.pod.job_id)

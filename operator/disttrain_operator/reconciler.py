@@ -1,0 +1,145 @@
+"""Observe, plan, apply: one pass over one job."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, timedelta
+from http import HTTPStatus
+
+from disttrain.pods import WorkerImage
+from disttrain.pods.gang import TRAINER
+from disttrain.status import JobStatus
+from disttrain_operator.announcements import announce
+from disttrain_operator.api import Api, ApiError
+from disttrain_operator.cache import Cache, resource_of
+from disttrain_operator.creation import Creator, RefusedError
+from disttrain_operator.planning import plan
+from disttrain_operator.planning.facts import (
+    Creation,
+    Deletion,
+    Inquest,
+    Observation,
+    Plan,
+    Refusal,
+)
+from disttrain_operator.probes import Probes
+from disttrain_operator.resources import JOBS, PODS
+from disttrain_operator.views.objects import JobView
+
+_DELETIONS_AT_ONCE = 32
+_LAST_RETRY_SECONDS = 15
+_LOG_QUERY = {"tailLines": "100", "limitBytes": str(2 * 1024 * 1024)}
+
+
+class Reconciler:
+    def __init__(
+        self,
+        api: Api,
+        cache: Cache,
+        probes: Probes,
+        image: WorkerImage,
+        clock: Callable[[], datetime],
+    ) -> None:
+        self._api, self._cache, self._probes, self._clock = api, cache, probes, clock
+        self._creator = Creator(api, cache, image)
+        self._refusals: dict[str, Refusal] = {}
+
+    async def reconcile(self, job_id: str) -> float | None:
+        """The seconds after which to look again even if nothing has changed."""
+        job = self._cache.job(job_id)
+        if job is None:
+            self._probes.follow(job_id, None)
+            self._refusals.pop(job_id, None)
+            return None
+        step = await self._decide(job)
+        before = JobStatus.model_validate_json(job.status_json)
+        if step.status != before and not await self._write_status(job, step.status):
+            return 0
+        self._probes.follow(job_id, step.probe)
+        try:
+            await self._delete(step.delete)
+            if step.create:
+                await self._create(job_id, step.create)
+        finally:
+            await announce(self._api, job, before, step.status, self._clock())
+        if step.create:
+            return 0
+        return (min(step.wake_at) - self._clock()).total_seconds() if step.wake_at else None
+
+    async def _decide(self, job: JobView) -> Plan:
+        if (step := plan(self._observe(job))).suspect is None:
+            return step
+        await self._cache.relist(self._api, PODS, job.namespace, job.uid)
+        seen = self._observe(job)
+        if (step := plan(seen)).suspect is None:
+            return step
+        log, pod = None, step.suspect.pod
+        if pod and not pod.node_lost:
+            container = pod.exit.container if pod.exit else TRAINER
+            log = await self._api.log(pod.namespace, pod.name, container=container, **_LOG_QUERY)
+        return plan(replace(seen, inquest=Inquest(log)))
+
+    def _observe(self, job: JobView) -> Observation:
+        return Observation(
+            now=self._clock(),
+            job=job,
+            pods=self._cache.pods(job.uid),
+            services=self._cache.services(job.uid),
+            refusal=self._refusals.get(job.uid),
+            reading=self._probes.reading(job.uid),
+        )
+
+    async def _write_status(self, job: JobView, status: JobStatus) -> bool:
+        """False when the job has changed since we planned, which voids the plan."""
+        body = job.header | {"status": status.to_dict()}
+        body["metadata"]["resourceVersion"] = str(job.version)
+        try:
+            self._cache.put(JOBS, await self._api.replace(JOBS, body, "status"))
+        except ApiError as error:
+            if error.code not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+            latest = await self._api.get(JOBS, job.namespace, job.name)
+            if latest is None or latest["metadata"]["uid"] != job.uid:
+                self._cache.mark_deleted(job)
+            else:
+                self._cache.put(JOBS, latest)
+            return False
+        return True
+
+    async def _create(self, job_id: str, creation: Creation) -> None:
+        attempt, last = creation.gang.attempt, self._refusals.get(job_id)
+        try:
+            await self._creator.create(creation)
+        except RefusedError as error:
+            count = last.count + 1 if last and last.attempt == attempt else 1
+            retry_at = self._clock() + timedelta(seconds=min(count, _LAST_RETRY_SECONDS))
+            self._refusals[job_id] = Refusal(
+                attempt, error.trouble, None if error.permanent else retry_at, count
+            )
+        else:
+            self._refusals.pop(job_id, None)
+
+    async def _delete(self, deletions: tuple[Deletion, ...]) -> None:
+        for start in range(0, len(deletions), _DELETIONS_AT_ONCE):
+            batch = map(self._delete_one, deletions[start : start + _DELETIONS_AT_ONCE])
+            for outcome in await asyncio.gather(*batch, return_exceptions=True):
+                if outcome is not None:
+                    raise outcome
+
+    async def _delete_one(self, deletion: Deletion) -> None:
+        target, resource = deletion.target, resource_of(deletion.target)
+        options = {
+            "preconditions": {"uid": target.uid},
+            "propagationPolicy": "Background",
+            "gracePeriodSeconds": deletion.grace_seconds,
+        }
+        try:
+            left = await self._api.delete(resource, target.namespace, target.name, options)
+        except ApiError as error:
+            if error.code not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+            left = {}
+        if "deletionTimestamp" in left.get("metadata", {}):
+            self._cache.put(resource, left)
+        else:
+            self._cache.mark_deleted(target)
