@@ -595,6 +595,12 @@ spec:
                   stopping.
                 format: date-time
                 type: string
+              specDigest:
+                description: Identifies the spec that the current attempt runs.
+                type: string
+              queued:
+                description: Whether the current attempt waits to be admitted by its queue.
+                type: boolean
               podsCreated:
                 description: Whether all pods of the current attempt have existed, so that a missing one
                   was lost.
@@ -633,10 +639,10 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [services]
-    verbs: [get, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [get, create, delete]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

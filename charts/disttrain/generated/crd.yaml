@@ -588,6 +588,12 @@ spec:
                   stopping.
                 format: date-time
                 type: string
+              specDigest:
+                description: Identifies the spec that the current attempt runs.
+                type: string
+              queued:
+                description: Whether the current attempt waits to be admitted by its queue.
+                type: boolean
               podsCreated:
                 description: Whether all pods of the current attempt have existed, so that a missing one
                   was lost.
