@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CLUSTER := $(BIN)/python -m tests.support.cluster_command
+
+.PHONY: demo test lint local-tests images cluster-tests cluster-up cluster-down generate pin
+
+demo: .venv/installed-worker
+	$(BIN)/disttrain run examples/iris.yaml
+
+# Images build beside the other checks. The cluster then gets the machine to itself.
+test: .venv/installed-dev
+	$(MAKE) --no-print-directory --jobs 2 images lint local-tests
+	$(MAKE) --no-print-directory cluster-tests
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+local-tests: .venv/installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal -m "not cluster"
+
+images: .venv/installed-dev
+	$(CLUSTER) build
+
+cluster-tests: .venv/installed-dev
+	$(BIN)/pytest -m cluster
+
+cluster-up: .venv/installed-dev
+	$(CLUSTER) up
+
+cluster-down: .venv/installed-dev
+	$(CLUSTER) down
+
+# deploy/ is rendered by Helm: yours if you have it, or else the test cluster's.
+generate: .venv/installed-dev
+	$(if $(shell command -v helm),,$(CLUSTER) exec) $(BIN)/python -m scripts.generate
+
+pin: | $(BIN)/python
+	$(BIN)/python scripts/pin.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# The images' pins hold here too, so that tests see the versions that ship.
+.venv/installed-%: pyproject.toml $(wildcard requirements/*.txt) | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]" \
+		--constraint requirements/operator.txt --constraint requirements/worker.txt
+	touch $@

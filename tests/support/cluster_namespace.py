@@ -1,0 +1,128 @@
+"""What a test does in one namespace: apply, wait, look, and disturb."""
+
+import json
+import time
+
+from disttrain.job import API_VERSION, KIND
+from tests.support.cluster_backends import CommandError
+
+
+def job(name, **spec):
+    return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
+
+
+def _object(kind, name, **fields):
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
+
+
+class Namespace:
+    def __init__(self, cluster, name):
+        self.cluster = cluster
+        self.name = name
+        self._volumes = []
+
+    def create(self):
+        namespace = _object("Namespace", self.name)
+        namespace["metadata"]["labels"] = {"pod-security.kubernetes.io/enforce": "restricted"}
+        # Pods are refused until the account exists, and its controller may take a while.
+        self.apply(namespace, _object("ServiceAccount", "default"), server_side=True)
+
+    def delete(self):
+        # At once, since the namespace's controller would leave pods running for seconds.
+        self.kubectl("delete", "dtj", "--all", "--wait=false")
+        self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
+        volumes = [f"pv/{name}" for name in self._volumes]
+        self.kubectl("delete", f"namespace/{self.name}", *volumes, "--wait=false")
+
+    def kubectl(self, *arguments, stdin=None):
+        return self.cluster.kubectl("--namespace", self.name, *arguments, stdin=stdin)
+
+    def apply(self, *documents, server_side=False):
+        """Apply dicts or YAML texts. A refusal is a CommandError with kubectl's message."""
+        texts = [text if isinstance(text, str) else json.dumps(text) for text in documents]
+        stream = "".join(f"---\n{text}\n" for text in texts)
+        return self.kubectl("apply", f"--server-side={server_side}", "-f", "-", stdin=stream)
+
+    def get(self, kind, name):
+        """The object, or None."""
+        return json.loads(
+            self.kubectl("get", kind, name, "--ignore-not-found", "-o=json") or "null"
+        )
+
+    def edit(self, job_name, **spec):
+        self.kubectl("patch", "dtj", job_name, "--type=merge", "-p", json.dumps({"spec": spec}))
+
+    def status(self, job_name):
+        return self.get("dtj", job_name).get("status", {})
+
+    def pods(self, job_name=None, **labels):
+        """The pods of a job, narrowed by labels such as `rank=0` or `attempt=2`; or else all."""
+        labels |= {"job-name": job_name} if job_name else {}
+        selector = ",".join(f"disttrain.dev/{key}={value}" for key, value in labels.items())
+        return json.loads(self.kubectl("get", "pods", f"--selector={selector}", "-o=json"))["items"]
+
+    def wait_until(self, condition, what, timeout=120):
+        """Return the first true value of `condition()`, or fail with the state of the namespace."""
+        deadline = time.monotonic() + timeout
+        while not (value := condition()):
+            if time.monotonic() > deadline:
+                raise AssertionError(f"waited {timeout} s for {what}\n{self.dump()}")
+            time.sleep(0.3)
+        return value
+
+    def wait_for_phase(self, job_name, phase, timeout=120):
+        """Return the job's status in that phase. Fails at once when the job ends otherwise."""
+
+        def reached():
+            status = self.status(job_name)
+            if status.get("phase") in {"Succeeded", "Failed"} - {phase}:
+                raise AssertionError(f"{job_name} ended before it was {phase}\n{self.dump()}")
+            return status if status.get("phase") == phase else None
+
+        return self.wait_until(reached, f"{job_name} to be {phase}", timeout)
+
+    def claim(self, name):
+        """Make a ReadWriteOnce claim, and return its folder on this machine."""
+        volume = f"{self.name}-{name}"
+        folder = self.cluster.backend.volumes / volume
+        folder.mkdir()
+        folder.chmod(0o777)  # fsGroup does not apply to a hostPath
+        size = {"storage": "1Gi"}
+        both = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+        offer = {"capacity": size, "hostPath": {"path": str(folder)}}
+        offer["claimRef"] = {"namespace": self.name, "name": name}
+        request = {"resources": {"requests": size}, "volumeName": volume}
+        self._volumes.append(volume)
+        self.apply(_object("PersistentVolume", volume, spec=both | offer))
+        # A claim that comes before its volume is available waits 15 s for the next binding pass.
+        self.kubectl("wait", f"pv/{volume}", "--for=jsonpath={.status.phase}=Available")
+        self.apply(_object("PersistentVolumeClaim", name, spec=both | request))
+        self.kubectl("wait", f"pvc/{name}", "--for=jsonpath={.status.phase}=Bound")
+        return folder
+
+    def secret(self, name, values):
+        self.apply(_object("Secret", name, stringData=values))
+
+    def signal(self, pod, signal, container="trainer"):
+        """Signal a container's main process from the node, which even PID 1 cannot ignore."""
+        statuses = self.get("pod", pod)["status"]["containerStatuses"]
+        (task,) = [status["containerID"] for status in statuses if status["name"] == container]
+        self.cluster.backend.ctr("tasks", "kill", "--signal", int(signal), task.rpartition("/")[2])
+
+    def dump(self):
+        """Jobs, pods, events and logs, with the operator's."""
+        logs = ["logs", "--all-containers", "--prefix", "--tail=25"]
+        commands = [
+            (self, ["get", "dtj", "-o=jsonpath={range .items[*]}{.metadata.name}: {.status}{end}"]),
+            (self, ["get", "pods", "-o=wide"]),
+            (self, ["events"]),
+            *((self, [*logs, pod["metadata"]["name"]]) for pod in self.pods()[:12]),
+            (self.cluster.operator, [*logs, "-l=app.kubernetes.io/name=disttrain-operator"]),
+        ]
+        parts = []
+        for namespace, command in commands:
+            try:
+                parts.append(f"$ kubectl {' '.join(command)}\n{namespace.kubectl(*command)}")
+            except CommandError as error:
+                parts.append(str(error))
+        return "\n".join(parts)

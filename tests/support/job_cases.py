@@ -1,0 +1,60 @@
+"""Jobs that `disttrain validate` and `kubectl apply` must judge alike."""
+
+from disttrain.job.spec import MAX_REPLICAS, MAX_SPEC_KIB
+from tests.support.cluster_namespace import job
+
+
+def training(name="job", data=None, xgboost=None, **spec):
+    data = {"train": "oss://bucket/train/", "label": "y"} | (data or {})
+    return job(name, **{"data": data, "xgboost": xgboost or {}, "output": "s3://b/out"} | spec)
+
+
+def _padded(size):
+    env = [{"name": "PAD", "value": "é" * (size // 2)}]
+    template = {"spec": {"containers": [{"name": "trainer", "env": env}]}}
+    return job("job", command=["true"], template=template)
+
+
+ACCEPTED = {
+    "long name": training("1." + "a" * 61),
+    "list of files": training(data={"train": ["pvc://c/a..b", "/d/b.csv"], "validation": "v.csv"}),
+    "numbered columns": training(data={"label": 0, "ignore": [1, "id"], "positiveLabel": True}),
+    "many features": training(data={"features": [f"f{n}" for n in range(9000)]}),
+    "quantities": training(resources={"requests": {"cpu": 0.5}, "limits": {"memory": "4Gi"}}),
+    "early stopping": training(data={"validation": ["v"]}, xgboost={"earlyStoppingRounds": 5}),
+    "parameters": training(xgboost={"params": {"eta": 0.1, "eval_metric": ["auc", "logloss"]}}),
+    "function": training(xgboost={"function": "train.py:main"}),
+    "most replicas": job("job", command=["true"], replicas=MAX_REPLICAS),
+    "prediction": job("job", predict={"model": "m", "input": "odps://p/tables/t"}, output="o"),
+    "large spec": _padded((MAX_SPEC_KIB - 1) * 1024),
+}
+
+# Each with words that both refusals hold.
+REFUSED = {
+    "name too long": (training("a" * 64), "at most 63 characters"),
+    "name with capitals": (training("Income"), "name"),
+    "no task": (job("job", output="o"), "set exactly one of"),
+    "two tasks": (training(command=["true"]), "set exactly one of"),
+    "no output": (training(output=None), "output is required"),
+    "no data": (job("job", xgboost={}, output="o"), "xgboost needs data"),
+    "unread data": (job("job", command=["true"], data={"train": "t"}), "data is read only by"),
+    "unknown field": (training(xgboost={"round": 5}), "xgboost.round"),
+    "too many replicas": (training(replicas=MAX_REPLICAS + 1), "replicas"),
+    "spec too large": (_padded(MAX_SPEC_KIB * 1024), "larger than 100 KiB"),
+    "nothing to stop on": (training(xgboost={"earlyStoppingRounds": 5}), "needs data.validation"),
+    "stopping a function": (
+        training(data={"validation": "v"}, xgboost={"function": "a:b", "earlyStoppingRounds": 5}),
+        "no effect on a function",
+    ),
+    "two validations": (training(data={"validation": "v", "validationFraction": 0.2}), "not both"),
+    "whole fraction": (training(data={"validationFraction": 1}), "validationFraction"),
+    "ignored label": (training(data={"ignore": ["y"]}), "in both label and ignore"),
+    "label read as true": (training(data={"label": True}), "data.label"),
+    "no files": (training(data={"train": []}), "data.train"),
+    "number as a table": (training(data={"train": 5}), "data.train"),
+    "unknown scheme": (training(data={"train": ["a.csv", "gs://b/k"]}), "data.train"),
+    "table as output": (training(output="odps://p/tables/t"), "spec.output"),
+    "keys in a location": (training(output="oss://id:key@bucket/out"), "credentials"),
+    "leaving a claim": (training(output="pvc://c/a/../../b"), "claim"),
+    "bad quantity": (training(resources={"limits": {"memory": "4GB"}}), "limits.memory"),
+}
