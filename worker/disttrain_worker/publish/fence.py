@@ -5,6 +5,8 @@ sees it. The winner deletes the earlier claims: an attempt owns the output while
 """
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from disttrain.errors import InputChangedError, OutputError, SupersededError, UnavailableError
 from disttrain.record import Record
@@ -66,6 +68,15 @@ class Fence:
         if not (claims := self._folder.private_files(_CLAIM)):
             raise OutputError(f"{self._folder.locate(PRIVATE)} was deleted while the job ran")
         raise _superseded(self._folder, self._claim, self._read(_epoch(claims[-1])))
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Files that move under us are a successor's doing, if there is one; then say that."""
+        try:
+            yield
+        except (OutputError, InputChangedError) as error:
+            self.check()
+            raise OutputError(str(error)) from None
 
     def write(self, path: str, content: bytes) -> None:
         """Write unless superseded, even if we freeze right after the check.

@@ -52,13 +52,14 @@ class Output:
         except JobError as error:  # speak of what the user named
             raise type(error)(str(error).replace(folder.locate(_PROBE), location)) from None
         output = cls(folder, Fence.take(folder, job_id, attempt), job_id)
-        with suppress(ForeignManifestError):  # for check_free to report
+        with output._fence.holding(), suppress(ForeignManifestError):  # check_free reports that
             output._recover(Manifest.read(folder))
         return output
 
     def check_free(self, names: Iterable[str]) -> None:
         """Refuse now if publishing these names or globs would meet a file that is not ours."""
-        Ownership(self._folder, self._owned()).refuse_foreign(names, as_globs=True)
+        with self._fence.holding():
+            Ownership(self._folder, self._owned()).refuse_foreign(names, as_globs=True)
 
     def pin(self, name: str, make: Callable[[], Any]) -> Any:
         """The JSON value that the first attempt of this job to ask got from `make`."""
@@ -94,7 +95,9 @@ class Output:
 
     def has(self, staged: StagedFile) -> bool:
         """Whether a staged file is still there, intact."""
-        return self._folder.holds(self._folder.stat(staged.staged_path), staged.size, staged.sha256)
+        with self._fence.holding():
+            there = self._folder.stat(staged.staged_path)
+            return self._folder.holds(there, staged.size, staged.sha256)
 
     def publish(self, files: Sequence[StagedFile], details: Mapping[str, Any]) -> None:
         """Replace the earlier result. At every moment the manifest lists one of the two, whole."""
@@ -102,15 +105,17 @@ class Output:
         names = {file.name for file in files}
         if len(names) != len(files):
             raise OutputError(f"two files for {self.location} have the same name")
-        for file, ready in zip(files, in_parallel(self._is_ready, files), strict=True):
-            if not ready:
-                self._fence.check()
-                raise OutputError(f"the staged {file.name} in {self.location} is gone or damaged")
-        earlier = self._owned()
-        Ownership(self._folder, earlier).refuse_foreign(names)
-        manifest = Manifest(self._job_id, tuple(files), details, replaces=earlier)
-        self._fence.write(MANIFEST, manifest.encode())
-        self._published = put_in_place(self._folder, self._fence, manifest)
+        with self._fence.holding():
+            for file, ready in zip(files, in_parallel(self._is_ready, files), strict=True):
+                if not ready:
+                    raise OutputError(
+                        f"the staged {file.name} in {self.location} is gone or damaged"
+                    )
+            earlier = self._owned()
+            Ownership(self._folder, earlier).refuse_foreign(names)
+            manifest = Manifest(self._job_id, tuple(files), details, replaces=earlier)
+            self._fence.write(MANIFEST, manifest.encode())
+            self._published = put_in_place(self._folder, self._fence, manifest)
         self._clear()
 
     def published(self) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ attempt or the next, and no step touches a file that the manifest lists.
 
 from dataclasses import replace
 
-from disttrain.errors import InputChangedError, OutputError
+from disttrain.errors import OutputError
 from disttrain_worker.publish.fence import Fence
 from disttrain_worker.publish.folder import Folder, in_parallel
 from disttrain_worker.publish.manifest import MANIFEST, Manifest
@@ -25,18 +25,14 @@ def put_in_place(folder: Folder, fence: Fence, manifest: Manifest) -> Manifest:
 
     def place(file: StagedFile) -> None:
         if (source := folder.stat(file.staged_path)) is None:
-            raise InputChangedError(f"{folder.locate(file.staged_path)} was deleted")
+            raise OutputError(f"the staged {file.name} in {folder.location} was deleted")
         folder.copy(source, file.name)
 
     # A superseded attempt may be about to copy its own staged files. Without them it cannot.
     wanted = {file.staged_path for file in manifest.files}
     in_parallel(fence.delete, set(folder.private_files(STAGED)) - wanted)
     in_parallel(remove, {file.name for file in manifest.owned} - names)
-    try:
-        in_parallel(place, manifest.files)
-    except InputChangedError as error:
-        fence.check()
-        raise OutputError(f"cannot publish: {error}") from None
+    in_parallel(place, manifest.files)
     final = replace(manifest, replaces=None)
     fence.write(MANIFEST, final.encode())
     return final

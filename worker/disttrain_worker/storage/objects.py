@@ -15,7 +15,7 @@ from disttrain_worker.storage.store import File, changed, join
 
 _PART_SIZE = 16 << 20
 _MOST_PARTS = 10_000
-_LARGEST_COPY = 1 << 30  # in one request, on OSS
+_LARGEST_COPY = 1 << 30  # OSS advises parts beyond this
 
 PartSender = Callable[[Upload, int, range], Any]
 
