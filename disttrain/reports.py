@@ -30,6 +30,8 @@ class Progress(Record):
     """The rounds or rows planned, when known."""
     metrics: dict[str, float] = {}
     """The latest metrics, the leading one first."""
+    awaiting: int | None = None
+    """While the ranks meet, the lowest one that has not come yet."""
 
     def to_line(self) -> str:
         return PROGRESS_PREFIX + self.to_json()
@@ -83,6 +85,20 @@ class Outcome(Record):
     message: str = ""
     culprit: int | None = None
     result: Result | None = None  # from rank 0
+
+    def to_bounded_json(self) -> bytes:
+        """Within MAX_OUTCOME_BYTES: cut off by Kubernetes, it would not be JSON any more."""
+        outcome = self
+        while len(document := outcome.to_json().encode()) > MAX_OUTCOME_BYTES:
+            if outcome.result:
+                shorter = {"result": outcome.result.model_copy(update={"metrics": {}})}
+                outcome = outcome.model_copy(
+                    update=shorter if outcome.result.metrics else {"result": None}
+                )
+            else:
+                message = outcome.message[: len(outcome.message) * 3 // 4] + "..."
+                outcome = outcome.model_copy(update={"message": message})
+        return document
 
     @classmethod
     def parse(cls, text: str) -> Self | None:

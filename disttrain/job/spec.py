@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from disttrain.job.data import Data
 from disttrain.job.fields import FileLocation, Quantity, Section
 from disttrain.job.tasks import PredictTask, XGBoostTask
+from disttrain.job.xgboost_params import check_fit
 from disttrain.record import Record
 
 GROUP: Final = "disttrain.dev"
@@ -103,6 +104,12 @@ class JobSpec(Section):
             self.data.validation or self.data.validation_fraction
         ):
             raise ValueError("earlyStoppingRounds needs data.validation or data.validationFraction")
+        return self
+
+    @model_validator(mode="after")
+    def _trainable(self) -> Self:
+        if self.xgboost and self.data and not self.xgboost.function:
+            check_fit(self.xgboost.params, self.replicas, grouped=self.data.group is not None)
         return self
 
     @property

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from disttrain.job.data import CsvOptions
 from disttrain.job.fields import Column, FileLocation, Section, Table
-from disttrain.job.xgboost_params import check_params
+from disttrain.job.xgboost_params import checked_params
 
 
 class XGBoostTask(Section):
@@ -24,7 +24,7 @@ class XGBoostTask(Section):
     @model_validator(mode="after")
     def _known_params(self) -> Self:
         if self.function is None:
-            check_params(self.params)
+            checked_params(self.params)
         elif self.early_stopping_rounds:
             raise ValueError("earlyStoppingRounds has no effect on a function; stop in its code")
         return self

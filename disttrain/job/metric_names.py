@@ -1,0 +1,58 @@
+"""The metrics that a job can ask for, and the kinds of problem that each one fits."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Problem(StrEnum):
+    BINARY = "binary"
+    MULTICLASS = "multiclass"
+    REGRESSION = "regression"
+    RANKING = "ranking"
+
+
+RANKING_METRICS = ("ndcg", "map", "pre")
+_REGRESSION = ("rmse", "rmsle", "mae", "mape", "mphe", "r2", "quantile", "logloss")
+_LIKELIHOODS = ("poisson-nloglik", "gamma-nloglik", "gamma-deviance", "tweedie-nloglik")
+METRICS = {
+    Problem.BINARY: ("logloss", "auc", "aucpr", "error", "accuracy", "rmse", "mae"),
+    Problem.MULTICLASS: ("mlogloss", "auc", "aucpr", "merror", "accuracy"),
+    Problem.REGRESSION: _REGRESSION + _LIKELIHOODS,
+    Problem.RANKING: RANKING_METRICS,
+}
+# Reported at the end of every job, beside those that it asks for.
+STANDARD_METRICS = {
+    Problem.BINARY: ("auc", "aucpr", "logloss", "accuracy"),
+    Problem.MULTICLASS: ("accuracy", "mlogloss"),
+    Problem.REGRESSION: ("rmse", "mae", "r2"),
+    Problem.RANKING: ("ndcg", "ndcg@10"),
+}
+_HIGHER_IS_BETTER = ("auc", "aucpr", "accuracy", "r2", *RANKING_METRICS)
+_TAKE_ARGUMENT = ("error", "accuracy", "tweedie-nloglik", *RANKING_METRICS)
+_NAME = re.compile(r"(?P<kind>[a-z2]+(?:-[a-z]+)?)(?:@(?P<argument>\d*\.?\d+))?(?P<minus>-)?")
+
+
+@dataclass(frozen=True)
+class Metric:
+    kind: str
+    argument: float | None  # a threshold, a power or a number of rows, after `@`
+    empty_is_zero: bool  # a trailing `-`: a query with no relevant row scores 0, not 1
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.kind in _HIGHER_IS_BETTER
+
+
+def parse_metric(name: str) -> Metric:
+    known = sorted({kind for kinds in METRICS.values() for kind in kinds})
+    match = _NAME.fullmatch(name)
+    if (
+        match is None
+        or match["kind"] not in known
+        or (match["argument"] and match["kind"] not in _TAKE_ARGUMENT)
+        or (match["minus"] and match["kind"] not in RANKING_METRICS)
+    ):
+        raise ValueError(f"unknown metric {name!r}; use one of {', '.join(known)}")
+    argument = float(match["argument"]) if match["argument"] else None
+    return Metric(match["kind"], argument, bool(match["minus"]))

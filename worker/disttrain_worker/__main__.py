@@ -1,0 +1,98 @@
+"""A rank's life: meet the others, do the task, and say how it ended."""
+
+import importlib
+import logging
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import NoReturn
+
+from disttrain.environment import HOST_VARIABLE, OUTCOME_VARIABLE, RankEnvironment
+from disttrain.errors import JobError
+from disttrain.job import JobSpec
+from disttrain.reports import EXIT_CODES, Ending, Outcome, Progress, Result
+from disttrain_worker.gang.meeting import host_meeting, join_meeting
+from disttrain_worker.gang.trouble import Interrupted
+from disttrain_worker.gang.watchdog import Watchdog
+
+log = logging.getLogger("disttrain_worker")
+
+# A library's error may be the echo of a peer's death, whose news can arrive a moment later.
+ECHO_SECONDS = 1.0
+_ending = threading.Lock()
+
+
+def main() -> NoReturn:
+    env = RankEnvironment.from_variables(os.environ)
+    log.addHandler(logging.StreamHandler(sys.stdout))
+    log.setLevel(logging.WARNING if env.rank else logging.INFO)
+    log.propagate = False
+    watchdog = Watchdog(env.rank, env.spec.run_policy.stall_timeout_seconds, _end)
+    watchdog.start()
+    try:
+        outcome = Outcome(ending=Ending.SUCCEEDED, result=_work(env, watchdog))
+    except Interrupted as interruption:
+        outcome = watchdog.trouble or interruption.outcome
+    except JobError as error:
+        ending = Ending.FATAL if error.permanent else Ending.CRASHED
+        outcome = Outcome(ending=ending, reason=error.reason, message=str(error))
+        log.error("error: %s", error)
+    except BaseException as error:
+        outcome = watchdog.await_trouble(ECHO_SECONDS) or _crash(error)
+    _end(outcome)
+
+
+def _work(env: RankEnvironment, watchdog: Watchdog) -> Result | None:
+    host = os.environ[HOST_VARIABLE]
+    if env.rank:
+        links = join_meeting(env)
+    else:
+        links = host_meeting(
+            env, host, lambda rank: watchdog.report(Progress(stage="meeting", awaiting=rank))
+        )
+    watchdog.watch(links.pulse)
+    watchdog.report(Progress(stage="loading"))
+
+    # Imported late: from here on a rank that freezes is noticed.
+    from disttrain_worker.gang.star import Gang
+    from disttrain_worker.session import Session
+
+    session = Session.open(env, host, Gang(env.rank, env.world_size, links.data), watchdog)
+    # An attempt can be lost between publishing and exiting.
+    if not session.on_master(lambda: session.output.published() is not None):
+        _import_task(env.spec).run(session)
+    return session.close()
+
+
+def _import_task(spec: JobSpec) -> ModuleType:
+    if spec.xgboost and spec.xgboost.function:
+        return importlib.import_module("disttrain_worker.boosting.function")
+    if "sklearn" not in sys.modules:
+        # XGBoost would load scikit-learn and pandas for classes that we never use: 1.5 s a rank.
+        sys.modules["sklearn"] = None  # type: ignore[assignment]
+        importlib.import_module("xgboost")
+        del sys.modules["sklearn"]
+    package = "boosting" if spec.xgboost else "prediction"
+    return importlib.import_module(f"disttrain_worker.{package}.task")
+
+
+def _crash(error: BaseException) -> Outcome:
+    log.error("The rank crashed.", exc_info=error)
+    first_line = str(error).partition("\n")[0]
+    return Outcome(ending=Ending.CRASHED, message=f"{type(error).__name__}: {first_line}")
+
+
+def _end(outcome: Outcome) -> NoReturn:
+    """Exit from any thread. A library's own shutdown could wait for a lost peer for ever."""
+    _ending.acquire()
+    with suppress(OSError):
+        Path(os.environ[OUTCOME_VARIABLE]).write_bytes(outcome.to_bounded_json())
+        sys.stdout.flush()
+    os._exit(EXIT_CODES[outcome.ending])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""XGBoost's own collective, set up among ranks that have already met."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+from xgboost import collective
+
+from disttrain_worker.gang.peers import Alone, Number, Reducer
+from disttrain_worker.session import Session
+
+# The watchdog tells a frozen rank from a slow one; a timeout cannot.
+_TIMEOUT_SECONDS = 14 * 24 * 3600
+# Freeing a tracker waits for every rank, lost ones too, so it lives as long as the process.
+_trackers: list[xgboost.RabitTracker] = []
+
+
+class Ring:
+    """Reductions in which no rank carries more than the others."""
+
+    def sum(self, values: NDArray[Number]) -> NDArray[Number]:
+        return self._reduce(values, collective.Op.SUM)
+
+    def max(self, values: NDArray[Number]) -> NDArray[Number]:
+        return self._reduce(values, collective.Op.MAX)
+
+    def _reduce(self, values: NDArray[Number], operation: collective.Op) -> NDArray[Number]:
+        if not values.size:
+            return values
+        return np.reshape(collective.allreduce(values, operation), values.shape)
+
+
+@contextmanager
+def joined(session: Session) -> Iterator[Reducer]:
+    gang = session.gang
+    if gang.world_size == 1:
+        yield Alone()
+        return
+
+    def start_tracker() -> dict[str, str | int]:
+        tracker = xgboost.RabitTracker(gang.world_size, session.host, sortby="task")
+        _trackers.append(tracker)
+        tracker.start()
+        return tracker.worker_args()
+
+    gang.allgather(None)  # XGBoost gives up on ranks that come late
+    arguments = session.on_master(start_tracker)
+    arguments["dmlc_task_id"] = f"{gang.rank:06d}"  # the tracker sorts these as text
+    arguments["dmlc_timeout"] = _TIMEOUT_SECONDS
+    with xgboost.config_context(verbosity=0):
+        collective.init(**arguments)
+    yield Ring()
+    # Not after an error: it would wait for ranks that may be gone.
+    collective.finalize()

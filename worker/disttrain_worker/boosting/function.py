@@ -1,0 +1,113 @@
+"""The `xgboost.function` task: the user's code, inside the ready collective."""
+
+import json
+import logging
+from typing import Any
+
+import xgboost
+
+from disttrain.errors import SpecError
+from disttrain.job.xgboost_params import OBJECTIVES
+from disttrain_worker.boosting.collective import joined
+from disttrain_worker.boosting.matrices import Binning
+from disttrain_worker.boosting.model_files import FILES, feature_names
+from disttrain_worker.boosting.task import publish_model
+from disttrain_worker.boosting.weighting import Weighting
+from disttrain_worker.features.examples import truth_of
+from disttrain_worker.features.part import Part
+from disttrain_worker.features.signature import Signature
+from disttrain_worker.functions.dataset import UserDataset
+from disttrain_worker.functions.job import UserJob
+from disttrain_worker.session import Session
+
+log = logging.getLogger(__name__)
+
+
+class BoostingDataset(UserDataset):
+    def __init__(self, name: str, part: Part, job: "BoostingJob") -> None:
+        super().__init__(name, part)
+        self._job = job
+
+    def to_dmatrix(self) -> xgboost.DMatrix:
+        """Features, labels, weights and queries, binned alike on all ranks. Call it on every rank.
+
+        The training set's columns and bins apply to the validation set too.
+        """
+        return self._job._matrix(self.name, self._part.materialize())
+
+
+class BoostingJob(UserJob):
+    def __init__(self, session: Session) -> None:
+        task = session.spec.xgboost
+        assert task and task.function
+        super().__init__(session, task.function, dict(task.params))
+        self.rounds = task.rounds
+        self._prepared: tuple[Signature, Binning] | None = None
+
+    def dataset(self, name: str = "train") -> BoostingDataset:
+        return BoostingDataset(name, self._part(name), self)
+
+    def save_checkpoint(self, **state: Any) -> None:
+        """Keep rank 0's Boosters and JSON values for `load_checkpoint`, should the job restart."""
+        if self.rank:
+            return
+        boosters = {n: value for n, value in state.items() if isinstance(value, xgboost.Booster)}
+        rest = json.dumps({name: value for name, value in state.items() if name not in boosters})
+        self._session.save_checkpoint(
+            self._fingerprint,
+            lambda: (
+                {"state.json": rest.encode()}
+                | {
+                    f"{name}.ubj": bytes(booster.save_raw("ubj"))
+                    for name, booster in boosters.items()
+                }
+            ),
+        )
+
+    def load_checkpoint(self) -> dict[str, Any]:
+        """What was last saved; empty at the first start. Call it on every rank."""
+        files = self._session.load_checkpoint(self._fingerprint) or {}
+        state: dict[str, Any] = json.loads(files.pop("state.json", b"{}"))
+        for name, model in files.items():
+            state[name.removesuffix(".ubj")] = xgboost.Booster(model_file=bytearray(model))
+        return state
+
+    def _matrix(self, name: str, part: Part) -> xgboost.DMatrix:
+        if name == "train" or self._prepared is None:
+            self._prepared = self._prepare(part if name == "train" else self._part("train"))
+        signature, binning = self._prepared
+        in_memory = binning.fits_in_memory(part.num_rows, self._session.gang)
+        matrix = binning.matrix(part, in_memory=in_memory)
+        matrix.feature_names = feature_names(signature.features)
+        truth = truth_of(part, signature.target)
+        Weighting.as_given(part, truth).attach(matrix)
+        return matrix
+
+    def _prepare(self, train: Part) -> tuple[Signature, Binning]:
+        assert self._examples
+        train = train.materialize()
+        signature = self._examples.survey(train, OBJECTIVES.get(self.params.get("objective", "")))
+        bins, session = self.params.get("max_bin", 256), self._session
+        return signature, Binning.survey(
+            signature.features, train, bins, session.gang, session.memory
+        )
+
+
+def run(session: Session) -> None:
+    session.reserve(FILES)
+    job = BoostingJob(session)
+    with joined(session):
+        booster = job._run()
+    session.gang.allgather(None)  # a model is published only if every rank got through
+    if not session.is_master:
+        return
+    if booster is None:
+        log.info("The function returned no model, so none is published")
+        session.output.clear()
+    elif isinstance(booster, xgboost.Booster):
+        signature = job._prepared[0] if job._prepared else None
+        if signature and booster.feature_names != feature_names(signature.features):
+            signature = None  # it was trained on a matrix of the user's own
+        publish_model(session, booster, signature, job._details())
+    else:
+        raise SpecError(f"the function returned a {type(booster).__name__}, not a Booster")

@@ -1,0 +1,39 @@
+"""The metrics of each round so far, and the early-stopping decision that follows from them."""
+
+from dataclasses import dataclass, field
+
+from disttrain.job.metric_names import parse_metric
+
+
+@dataclass
+class History:
+    """Every rank has the same one, so all decide alike."""
+
+    done: int = 0
+    rounds: list[int] = field(default_factory=list)  # those after which metrics were measured
+    metrics: dict[str, list[float | None]] = field(default_factory=dict)
+    best_round: int = 0
+    best_value: float | None = None
+
+    def record(self, watched: list[str], metrics: dict[str, float] | None) -> None:
+        """Count a round. `metrics` is None if it was not measured."""
+        self.done += 1
+        if metrics is None:
+            return
+        self.rounds.append(self.done)
+        for name in watched:
+            self.metrics.setdefault(name, []).append(metrics.get(name))
+        if (value := metrics.get(watched[-1])) is not None:
+            sign = 1 if parse_metric(watched[-1]).higher_is_better else -1
+            if self.best_value is None or sign * value > sign * self.best_value:
+                self.best_round, self.best_value = self.done, value
+
+    def is_over(self, rounds: int, patience: int | None) -> bool:
+        stale = patience is not None and self.done - self.best_round >= patience
+        return stale or self.done >= rounds
+
+    @property
+    def latest(self) -> dict[str, float]:
+        """The deciding metric first."""
+        last = {name: values[-1] for name, values in reversed(self.metrics.items())}
+        return {name: value for name, value in last.items() if value is not None}

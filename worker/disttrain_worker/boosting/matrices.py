@@ -1,0 +1,149 @@
+"""A rank's rows as XGBoost's binned matrix, in memory or on scratch disk."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xgboost
+from scipy import sparse
+
+from disttrain_worker.boosting.cuts import Cuts, find_cuts
+from disttrain_worker.features.encoding import Block, Feature, encode_batches, width_of
+from disttrain_worker.features.part import Part
+from disttrain_worker.gang.peers import Reducer
+
+log = logging.getLogger(__name__)
+
+# The outer bins reach this far, so that no later value falls outside them and is scored
+# differently from its bin. XGBoost doubles it.
+FAR = np.float32(1e38)
+PAGE_BYTES = 16 << 20
+_BASE_BYTES = 250 << 20  # the libraries, and batches on their way
+_ROW_BYTES = 60  # labels, scores, gradients and row indices
+
+
+@dataclass(frozen=True)
+class Binning:
+    """The features and their bins, agreed by all ranks."""
+
+    features: Sequence[Feature]
+    max_bin: int
+    reference: xgboost.QuantileDMatrix
+    row_bytes: float  # what a binned row takes in memory
+    memory: int
+
+    @classmethod
+    def survey(
+        cls, features: Sequence[Feature], train: Part, max_bin: int, reducer: Reducer, memory: int
+    ) -> Self:
+        cuts = find_cuts(features, train, max_bin - 1, reducer, memory)
+        # XGBoost's collective belongs to one thread; in another, this stays a local matter.
+        with ThreadPoolExecutor(1) as thread:
+            reference = thread.submit(_reference, features, cuts, max_bin).result()
+        rows = int(reducer.sum(np.array([train.num_rows]))[0])
+        cells = cuts.cells + rows * sum(feature.kind == "category" for feature in features)
+        # Bins are stored by row and by column, and as 32-bit indices once any value is missing.
+        simple = cells == rows * width_of(features) and not any(f.categories for f in features)
+        cell_bytes = 2 if simple and max_bin <= 256 else 7
+        return cls(features, max_bin, reference, _ROW_BYTES + cell_bytes * cells / rows, memory)
+
+    def fits_in_memory(self, rows: int, reducer: Reducer) -> bool:
+        too_large = rows * self.row_bytes > 0.7 * max(self.memory - _BASE_BYTES, PAGE_BYTES)
+        if reducer.max(np.array([too_large], np.int64))[0]:
+            log.info("The rows do not fit in memory; training reads them from scratch disk")
+            return False
+        return True
+
+    def matrix(self, part: Part, *, in_memory: bool, padding: int = 0) -> xgboost.DMatrix:
+        """`padding` adds that many rows in which every value is missing."""
+
+        def blocks() -> Iterator[Block]:
+            batches = encode_batches(self.features, part)
+            yield from batches if in_memory else _pages(batches)
+            if padding or not part.num_rows:  # XGBoost needs a batch, even an empty one
+                yield _missing_rows(self.features, padding)
+
+        options: dict[str, Any] = {
+            "ref": self.reference,
+            "max_bin": self.max_bin,
+            "enable_categorical": True,
+        }
+        if in_memory:
+            return xgboost.QuantileDMatrix(_Feed(blocks, self.features, None), **options)
+        cache = f"{tempfile.mkdtemp()}/pages"
+        return xgboost.ExtMemQuantileDMatrix(_Feed(blocks, self.features, cache), **options)
+
+
+class _Feed(xgboost.DataIter):
+    def __init__(
+        self, blocks: Callable[[], Iterator[Block]], features: Sequence[Feature], cache: str | None
+    ) -> None:
+        super().__init__(cache_prefix=cache, on_host=False)
+        self._start = blocks
+        self._blocks = blocks()
+        self._types = feature_types(features)
+
+    def reset(self) -> None:
+        self._blocks = self._start()
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        if (block := next(self._blocks, None)) is not None:
+            input_data(data=block, feature_types=self._types)
+        return block is not None
+
+
+def feature_types(features: Sequence[Feature]) -> list[str] | None:
+    if not any(feature.categories for feature in features):
+        return None
+    return ["c" if f.categories else "float" for f in features for _ in range(f.width)]
+
+
+def _reference(features: Sequence[Feature], cuts: Cuts, max_bin: int) -> xgboost.QuantileDMatrix:
+    """A few rows that hold each feature's cuts and nothing else; XGBoost then keeps them all."""
+    first = np.diff(cuts.slots, prepend=-1) > 0
+    offsets = np.cumsum([0, *(feature.width for feature in features)])
+    sizes = {offsets[i]: len(f.categories) for i, f in enumerate(features) if f.categories}
+    slots = np.concatenate([cuts.slots, cuts.slots[first], np.fromiter(sizes, np.int64)])
+    values = np.concatenate(
+        [
+            np.where(first, -FAR, np.clip(cuts.starts, -FAR, FAR)),
+            np.full(first.sum(), FAR),
+            np.fromiter(sizes.values(), np.float32) - 1,  # the last code implies those before it
+        ]
+    )
+    order = np.argsort(slots, kind="stable")
+    slots, values = slots[order], values[order]
+    rows = np.arange(len(slots)) - np.searchsorted(slots, slots)
+    matrix = sparse.csr_matrix((values, (rows, slots)), (max_bin, width_of(features)))
+    return xgboost.QuantileDMatrix(
+        matrix, max_bin=max_bin, feature_types=feature_types(features), enable_categorical=True
+    )
+
+
+def _missing_rows(features: Sequence[Feature], count: int) -> Block:
+    shape = (count, width_of(features))
+    if features[0].kind == "sparse":
+        return sparse.csr_matrix(shape, dtype=np.float32)
+    return np.full(shape, np.nan, np.float32)
+
+
+def _pages(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Each block becomes a page on disk, and every tree level pays for each page."""
+    page: list[Block] = []
+    size = 0
+    for block in blocks:
+        page.append(block)
+        size += block.size * 4
+        if size >= PAGE_BYTES:
+            yield _stacked(page)
+            page, size = [], 0
+    if page:
+        yield _stacked(page)
+
+
+def _stacked(blocks: list[Block]) -> Block:
+    return np.concatenate(blocks) if isinstance(blocks[0], np.ndarray) else sparse.vstack(blocks)

@@ -1,0 +1,86 @@
+"""The files of a trained model, made for stock XGBoost as much as for us.
+
+Training sees only numbers. The names of features and categories are written in afterwards.
+"""
+
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import joblib
+import numpy as np
+import xgboost
+
+from disttrain_worker.boosting.matrices import feature_types
+from disttrain_worker.features.encoding import Feature
+from disttrain_worker.features.signature import Signature
+
+MODEL = "model.ubj"
+FILES = (MODEL, "model.joblib", "model.txt", "feature_importance.json")
+ATTRIBUTE = "disttrain"
+_INT64 = 15  # XGBoost's tag for categories of this type
+_FORBIDDEN = str.maketrans("[]<", "()‹")
+
+
+def feature_names(features: Sequence[Feature]) -> list[str] | None:
+    """The columns' names, but for what XGBoost forbids: `[`, `]`, `<` and repeats."""
+    if features[0].kind == "sparse":
+        return None
+    names: dict[str, None] = {}
+    for feature in features:
+        for name in feature.names:
+            allowed = name.translate(_FORBIDDEN)
+            while allowed in names:
+                allowed += "_"
+            names[allowed] = None
+    return list(names)
+
+
+def signed(booster: xgboost.Booster, signature: Signature) -> xgboost.Booster:
+    features = signature.features
+    model = booster.save_raw("ubj")
+    if types := feature_types(features):
+        document = json.loads(booster.save_raw("json"))
+        trees = document["learner"]["gradient_booster"]
+        trees.get("gbtree", trees)["model"]["cats"] = _stock_categories(features)
+        model = bytearray(json.dumps(document, ensure_ascii=False).encode())
+    booster = xgboost.Booster(model_file=model)
+    booster.feature_names = feature_names(features)
+    booster.feature_types = types
+    booster.set_attr(**{ATTRIBUTE: signature.to_json()})
+    return booster
+
+
+def model_files(booster: xgboost.Booster) -> dict[str, bytes]:
+    pickled = io.BytesIO()
+    joblib.dump(booster, pickled)
+    trees = booster.get_dump(with_stats=True)
+    kinds = ("gain", "total_gain", "weight", "cover")
+    importance = {kind: booster.get_score(importance_type=kind) for kind in kinds}
+    contents = (
+        bytes(booster.save_raw("ubj")),
+        pickled.getvalue(),
+        "".join(f"booster[{index}]:\n{tree}" for index, tree in enumerate(trees)).encode(),
+        json.dumps(importance, ensure_ascii=False, indent=2).encode(),
+    )
+    return dict(zip(FILES, contents, strict=True))
+
+
+def _stock_categories(features: Sequence[Feature]) -> dict[str, Any]:
+    """What stock XGBoost recodes a pandas frame with."""
+    columns: list[dict[str, Any]] = []
+    order: list[int] = []
+    segments = [0]
+    for feature in features:
+        names: Sequence[Any] = feature.categories or []
+        if names and isinstance(names[0], int):
+            column = {"type": _INT64, "values": names}
+        else:
+            encoded = [name.encode() for name in names]
+            offsets = np.cumsum([0, *map(len, encoded)]).tolist() if names else []
+            column = {"offsets": offsets, "values": np.frombuffer(b"".join(encoded), "i1").tolist()}
+        order += range(len(names))  # ours are sorted already
+        columns += [column] * feature.width
+        segments += [len(order)] * feature.width
+    return {"enc": columns, "feature_segments": segments, "sorted_idx": order}

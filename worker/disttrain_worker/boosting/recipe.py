@@ -1,0 +1,164 @@
+"""From the user's parameters and the label to what XGBoost is told, and what is measured."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from disttrain.errors import DataError, SpecError
+from disttrain.job.metric_names import METRICS, STANDARD_METRICS, Problem, parse_metric
+from disttrain_worker.features import values
+from disttrain_worker.features.labels import Target
+from disttrain_worker.gang.peers import Reducer
+from disttrain_worker.metrics import Evaluator, Truth
+
+_OBJECTIVES = {
+    Problem.BINARY: "binary:logistic",
+    Problem.MULTICLASS: "multi:softprob",
+    Problem.REGRESSION: "reg:squarederror",
+    Problem.RANKING: "rank:ndcg",
+}
+_DEFAULT_METRICS = {
+    "binary:logistic": "logloss",
+    "multi:softprob": "mlogloss",
+    "reg:squaredlogerror": "rmsle",
+    "reg:pseudohubererror": "mphe",
+    "reg:absoluteerror": "mae",
+    "reg:quantileerror": "quantile",
+    "reg:gamma": "gamma-deviance",
+    "reg:tweedie": "tweedie-nloglik",
+    "count:poisson": "poisson-nloglik",
+    "rank:ndcg": "ndcg",
+    "rank:pairwise": "ndcg",
+    "rank:map": "map",
+}
+# Trained on one rank only, where XGBoost's own start, a quantile, is exact.
+_SELF_STARTING = ("reg:absoluteerror", "reg:quantileerror")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    params: dict[str, Any]  # for XGBoost
+    watched: list[str]  # measured as training goes; early stopping follows the last
+    reported: list[str]  # measured at the end
+    subsample: float
+    seed: int
+
+    @property
+    def draws_inside_xgboost(self) -> bool:
+        sampled = any(value < 1 for name, value in self.params.items() if "colsample" in name)
+        return sampled or self.params.get("booster") == "dart"
+
+
+def make_recipe(
+    checked: Mapping[str, Any], target: Target, names: Sequence[str] | None, seed: int
+) -> Recipe:
+    params = dict(checked)
+    objective = params.setdefault("objective", _OBJECTIVES[target.problem])
+    count = len(target.classes or [])
+    if params.pop("num_class", count) != count:
+        raise DataError(
+            f"xgboost.params.num_class is {checked['num_class']}, but the label {target.column!r}"
+            f" has {count} classes; leave it out"
+        )
+    if target.problem is Problem.MULTICLASS:
+        params |= {"objective": "multi:softprob", "num_class": count}  # metrics need probabilities
+    watched = params.pop("eval_metric", None) or [_DEFAULT_METRICS.get(params["objective"], "rmse")]
+    for name in watched:
+        if parse_metric(name).kind not in METRICS[target.problem]:
+            raise SpecError(
+                f"xgboost.params.eval_metric: {name} does not fit {objective} on the label"
+                f" {target.column!r}; use one of {', '.join(METRICS[target.problem])}"
+            )
+    params |= _constraints(params, names or [])
+    reported = list(dict.fromkeys([*watched[::-1], *STANDARD_METRICS[target.problem]]))
+    return Recipe(params, watched, reported, params.pop("subsample", 1.0), params.pop("seed", seed))
+
+
+def evaluator_for(params: Mapping[str, Any], reducer: Reducer) -> Evaluator:
+    defaults = {
+        "mphe": params.get("huber_slope", 1.0),
+        "quantile": params.get("quantile_alpha", 0.5),
+        "tweedie-nloglik": params.get("tweedie_variance_power", 1.5),
+    }
+    return Evaluator(reducer, defaults, params.get("ndcg_exp_gain", True))
+
+
+def check_labels(params: Mapping[str, Any], label: Any) -> None:
+    """XGBoost checks some of this too, but names no row, and only once training has begun."""
+    objective = params["objective"]
+    if objective == "reg:logistic":
+        bad, rule = (label < 0) | (label > 1), "from 0 to 1"
+    elif objective == "reg:gamma":
+        bad, rule = label <= 0, "above 0"
+    elif objective == "reg:squaredlogerror":
+        bad, rule = label <= -1, "above -1"
+    elif objective == "rank:map":
+        bad, rule = (label != 0) & (label != 1), "0 or 1"
+    elif objective.startswith("rank:") and params.get("ndcg_exp_gain", True):
+        bad = (label < 0) | (label > 31) | (label % 1 != 0)
+        rule = "whole numbers from 0 to 31, unless ndcg_exp_gain is false"
+    elif objective in ("count:poisson", "reg:tweedie") or objective.startswith("rank:"):
+        bad, rule = label < 0, "0 or more"
+    else:
+        return
+    values.refuse_any(bad, f"is the label, and {objective} needs labels that are {rule}")
+
+
+def starting_score(params: Mapping[str, Any], truth: Truth, reducer: Reducer) -> dict[str, Any]:
+    """The mean label of all rows. XGBoost rounds each rank's mean before it combines them."""
+    objective = params["objective"]
+    weight = np.ones(len(truth.label)) if truth.weight is None else truth.weight.astype(float)
+    weight[truth.label == 1] *= 1 if "num_class" in params else params.get("scale_pos_weight", 1)
+    total, weighted = reducer.sum(np.array([weight.sum(), (weight * truth.label).sum()]))
+    if not total:
+        raise DataError("every training row has a weight of 0")
+    if "base_score" in params or objective in _SELF_STARTING:
+        return {}
+    if objective.startswith("rank:"):
+        return {"base_score": 0.0}
+    if "num_class" in params:
+        counts = np.bincount(truth.label.astype(np.intp), weight, params["num_class"])
+        margins = np.log(np.maximum(reducer.sum(counts.astype(float)) / total, 1e-6))
+        return {"base_score": json.dumps(_rounded(margins - margins.mean()))}
+    mean = weighted / total
+    if objective == "reg:squaredlogerror":
+        mean = np.expm1(reducer.sum(np.array([(weight * np.log1p(truth.label)).sum()]))[0] / total)
+    elif objective.endswith("logistic"):
+        mean = np.clip(mean, 1e-6, 1 - 1e-6)
+    elif objective in ("count:poisson", "reg:gamma", "reg:tweedie"):
+        mean = max(mean, 1e-12)
+    else:
+        # Labels centred on 0 have a mean that is all rounding noise.
+        scale = reducer.sum(np.array([(weight * np.abs(truth.label)).sum()]))[0] / total
+        mean = mean if abs(mean) > scale * 1e-4 else 0.0
+    return {"base_score": _rounded(mean)}
+
+
+def _rounded(value: Any) -> Any:
+    return np.asarray(value, np.float32).tolist()
+
+
+def _constraints(params: Mapping[str, Any], names: Sequence[str]) -> dict[str, str]:
+    """By index, since XGBoost is not told the features' names until training is over."""
+
+    def index(field: str, name: str | int) -> int:
+        if str(name) in names:
+            return names.index(str(name))
+        if isinstance(name, int):
+            return name
+        raise SpecError(f"xgboost.params.{field}: there is no feature {name!r}")
+
+    found = {}
+    if isinstance(monotone := params.get("monotone_constraints"), dict):
+        signs = {index("monotone_constraints", name): sign for name, sign in monotone.items()}
+        monotone = [signs.get(slot, 0) for slot in range(max(signs, default=0) + 1)]
+    if isinstance(monotone, list):
+        found["monotone_constraints"] = f"({','.join(map(str, monotone))})"
+    if isinstance(groups := params.get("interaction_constraints"), list):
+        found["interaction_constraints"] = json.dumps(
+            [[index("interaction_constraints", name) for name in group] for group in groups]
+        )
+    return found

@@ -1,0 +1,93 @@
+"""The `xgboost` task, from the table to the published model."""
+
+import logging
+from typing import Any
+
+import xgboost
+
+from disttrain.job.xgboost_params import OBJECTIVES, checked_params
+from disttrain.reports import Progress
+from disttrain_worker.boosting import recipe as recipes
+from disttrain_worker.boosting.collective import joined
+from disttrain_worker.boosting.matrices import Binning
+from disttrain_worker.boosting.model_files import FILES, feature_names, model_files, signed
+from disttrain_worker.boosting.training import Rows, Training
+from disttrain_worker.boosting.weighting import Weighting
+from disttrain_worker.features.examples import open_examples, truth_of
+from disttrain_worker.features.labels import Target
+from disttrain_worker.features.signature import Signature
+from disttrain_worker.features.values import blaming
+from disttrain_worker.session import Session
+
+log = logging.getLogger(__name__)
+
+
+def run(session: Session) -> None:
+    spec, task, data = session.spec, session.spec.xgboost, session.spec.data
+    assert task and data
+    params = checked_params(task.params)
+    session.reserve(FILES)
+    listings = session.list_inputs(train=data.train, validation=data.validation)
+    examples = open_examples(data, listings, session.gang, spec.seed)
+    parts = examples.parts
+    signature = examples.survey(parts["train"], OBJECTIVES.get(params.get("objective", "")))
+    features, target = signature.features, signature.target
+    recipe = recipes.make_recipe(params, target, feature_names(features), spec.seed)
+    log.info("Task: %s, with %s", _in_words(target), recipe.params["objective"])
+    truths = {name: truth_of(part, target) for name, part in parts.items()}
+    for name, truth in truths.items():
+        with blaming(str(target.column), parts[name]):
+            recipes.check_labels(recipe.params, truth.label)
+
+    with joined(session) as reducer:
+        session.watchdog.report(Progress(stage="binning"))
+        recipe.params.update(recipes.starting_score(recipe.params, truths["train"], reducer))
+        max_bin = params.get("max_bin", 256)
+        binning = Binning.survey(features, parts["train"], max_bin, reducer, session.memory)
+        in_memory = binning.fits_in_memory(sum(p.num_rows for p in parts.values()), reducer)
+        weighting = Weighting.exact(parts["train"], truths["train"], reducer)
+        rows = {}
+        for name, part in parts.items():
+            padding = weighting.padding if name == "train" else 0
+            rows[name] = Rows(
+                binning.matrix(part, in_memory=in_memory, padding=padding), truths[name]
+            )
+        weighting.attach(rows["train"].matrix)
+        evaluate = recipes.evaluator_for(recipe.params, reducer)
+        booster, history = Training(session, task, recipe, weighting, rows, evaluate).run()
+        metrics = {
+            name: evaluate(recipe.reported, rows[name].truth, rows[name].scores(booster))
+            for name in reversed(rows)
+        }
+
+    if session.is_master:
+        table = "validation" if "validation" in rows else "train"
+        details = {
+            "rows": examples.rows,
+            "params": recipe.params | {"subsample": recipe.subsample, "seed": recipe.seed},
+            "metrics": metrics,
+            "history": {"round": history.rounds, table: history.metrics},
+        }
+        publish_model(session, booster, signature, details)
+
+
+def publish_model(
+    session: Session, booster: xgboost.Booster, signature: Signature | None, details: dict[str, Any]
+) -> None:
+    booster = signed(booster, signature) if signature else booster
+    about = {
+        "features": booster.feature_names,
+        "classes": signature and signature.target.classes,
+        "rounds": booster.num_boosted_rounds(),
+        "xgboostVersion": xgboost.__version__,
+    }
+    files = [session.output.stage(name, content) for name, content in model_files(booster).items()]
+    session.publish("xgboost", files, about | details)
+
+
+def _in_words(target: Target) -> str:
+    if target.classes is None:
+        return f"{target.problem} of {target.column!r}"
+    if len(target.classes) == 2:
+        return f"classification of {target.column!r} ({target.classes[1]!r} is positive)"
+    return f"classification of {target.column!r} into {len(target.classes)} classes"

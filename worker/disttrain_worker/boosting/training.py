@@ -1,0 +1,126 @@
+"""The boosting loop. Resuming is the ordinary path: a round depends only on the trees before it."""
+
+import json
+import logging
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+
+from disttrain.errors import DataError
+from disttrain.job import XGBoostTask
+from disttrain.reports import Progress
+from disttrain_worker.boosting.history import History
+from disttrain_worker.boosting.recipe import Recipe
+from disttrain_worker.boosting.weighting import Weighting
+from disttrain_worker.features.draws import stream_seed
+from disttrain_worker.metrics import Evaluator, Truth
+from disttrain_worker.session import Session
+
+log = logging.getLogger(__name__)
+
+TRAIN_MEASUREMENTS = 20  # without validation rows, metrics serve only to show progress
+
+
+@dataclass(frozen=True)
+class Rows:
+    matrix: xgboost.DMatrix
+    truth: Truth
+
+    def scores(self, booster: xgboost.Booster) -> NDArray[np.float32]:
+        count = len(self.truth.label)
+        classes = int(
+            json.loads(booster.save_config())["learner"]["learner_model_param"]["num_class"]
+        )
+        scores = booster.predict(self.matrix, validate_features=False)
+        return np.reshape(scores, (-1, classes) if classes else -1)[:count]
+
+
+@dataclass
+class Training:
+    session: Session
+    task: XGBoostTask
+    recipe: Recipe
+    weighting: Weighting
+    rows: dict[str, Rows]
+    evaluate: Evaluator
+
+    def run(self) -> tuple[xgboost.Booster, History]:
+        session, task = self.session, self.task
+        fingerprint = session.fingerprint(xgboost.__version__)
+        booster, history = self._resume(session.load_checkpoint(fingerprint))
+
+        def save() -> None:
+            session.save_checkpoint(fingerprint, lambda: _checkpoint(booster, history))
+
+        with session.watchdog.protecting():
+            try:
+                while not history.is_over(task.rounds, task.early_stopping_rounds):
+                    self._boost(booster, history.done)
+                    history.record(self.recipe.watched, self._measure(booster, history.done + 1))
+                    self._report(history)
+                    session.watchdog.check()
+                    if session.checkpoint_due:
+                        save()
+            except BaseException:
+                if session.is_master and history.done:
+                    with suppress(xgboost.core.XGBoostError):
+                        save()
+                raise
+        if task.early_stopping_rounds and history.best_round < history.done:
+            log.info("Keeping round %d, the best of %d", history.best_round, history.done)
+            booster = booster[: history.best_round]
+        return booster, history
+
+    def _resume(self, checkpoint: dict[str, bytes] | None) -> tuple[xgboost.Booster, History]:
+        model = bytearray(checkpoint["model.ubj"]) if checkpoint else None
+        history = History(**json.loads(checkpoint["history.json"])) if checkpoint else History()
+        if checkpoint:
+            log.info("Resuming after round %d", history.done)
+        matrices = [rows.matrix for rows in self.rows.values()]
+        booster = xgboost.Booster(self.recipe.params, matrices, model)
+        self._report(history)
+        return booster, history
+
+    def _boost(self, booster: xgboost.Booster, round_: int) -> None:
+        recipe, matrix = self.recipe, self.rows["train"].matrix
+        if recipe.subsample < 1:
+            self.weighting.subsample(matrix, recipe.subsample, recipe.seed, round_)
+        if recipe.draws_inside_xgboost:
+            # The column sampler keeps its own state; loading the configuration makes a new one.
+            booster.set_param({"seed": stream_seed(recipe.seed, round_) >> 33})
+            booster.load_config(booster.save_config())
+        booster.update(matrix, round_)
+
+    def _measure(self, booster: xgboost.Booster, done: int) -> dict[str, float] | None:
+        rows = self.rows.get("validation")
+        if rows is None and done % -(-self.task.rounds // TRAIN_MEASUREMENTS):
+            return None
+        rows = rows or self.rows["train"]
+        metrics = self.evaluate(self.recipe.watched, rows.truth, rows.scores(booster))
+        if self.task.early_stopping_rounds and self.recipe.watched[-1] not in metrics:
+            raise DataError(
+                f"early stopping cannot follow {self.recipe.watched[-1]}, which is undefined on the"
+                " validation rows; they may hold only one class"
+            )
+        return metrics
+
+    def _report(self, history: History) -> None:
+        prefix = "" if "validation" in self.rows else "train-"
+        metrics = {prefix + name: value for name, value in history.latest.items()}
+        self.session.watchdog.report(
+            Progress(stage="training", step=history.done, total=self.task.rounds, metrics=metrics)
+        )
+
+
+def _checkpoint(booster: xgboost.Booster, history: History) -> dict[str, bytes]:
+    if booster.num_boosted_rounds() > history.done:  # cut short between boosting and measuring
+        if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "dart":
+            raise xgboost.core.XGBoostError("a round of dart changes the trees before it")
+        booster = booster[: history.done]
+    return {
+        "model.ubj": bytes(booster.save_raw("ubj")),
+        "history.json": json.dumps(asdict(history)).encode(),
+    }

@@ -1,0 +1,75 @@
+"""Labels and weights for XGBoost, arranged so that no rank's share of the rows affects the model.
+
+Rows are subsampled here, by weight, with draws that depend only on the row and the round.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+
+from disttrain_worker.features.draws import uniform
+from disttrain_worker.features.part import Part
+from disttrain_worker.gang.peers import Reducer
+from disttrain_worker.metrics import Truth
+
+
+@dataclass(frozen=True)
+class Weighting:
+    truth: Truth
+    part: Part
+    weights: NDArray[np.float32] | None  # of each row or, when ranking, each query
+    # XGBoost scales each rank's query weights to a mean of 1. One-row queries, which have no
+    # gradient, bring the mean to 1 beforehand, and keep a rank from being empty.
+    padding: int = 0
+
+    @classmethod
+    def as_given(cls, part: Part, truth: Truth) -> Self:
+        if truth.query is None or truth.weight is None:
+            return cls(truth, part, truth.weight)
+        return cls(truth, part, truth.weight[_starts(truth.query)])
+
+    @classmethod
+    def exact(cls, part: Part, truth: Truth, reducer: Reducer) -> Self:
+        given = cls.as_given(part, truth)
+        if truth.query is None:
+            return given
+        weights = np.ones(len(_starts(truth.query))) * (
+            1 if given.weights is None else given.weights
+        )
+        total, count = reducer.sum(np.array([weights.sum(), len(weights)]))
+        weights *= count / (total or 1)
+        padding = max(math.ceil(weights.sum()) - len(weights), 0) + 3
+        return cls(truth, part, weights.astype(np.float32), padding)
+
+    def attach(self, matrix: xgboost.DMatrix) -> None:
+        matrix.set_label(np.pad(self.truth.label, (0, self.padding)))
+        if self.truth.query is not None:
+            sizes = np.bincount(self.truth.query)
+            matrix.set_group(np.pad(sizes, (0, self.padding), constant_values=1))
+        if self.weights is not None:
+            matrix.set_weight(self._balanced(self.weights))
+
+    def subsample(self, matrix: xgboost.DMatrix, share: float, seed: int, round_: int) -> None:
+        units = self.part.units
+        if self.truth.query is not None:
+            units = units[_starts(self.truth.query)]
+        weights = (uniform(units, seed, round_) < share).astype(np.float32)
+        matrix.set_weight(
+            self._balanced(weights if self.weights is None else weights * self.weights)
+        )
+
+    def _balanced(self, weights: NDArray[np.float32]) -> NDArray[np.float32]:
+        if not self.padding:
+            return weights
+        lacking = len(weights) + self.padding - weights.sum(dtype=float)
+        padding = np.zeros(self.padding, np.float32)
+        padding[:2] = math.floor(lacking), lacking % 1  # one float32 could not hold the sum
+        return np.concatenate([weights, padding])
+
+
+def _starts(query: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.flatnonzero(np.diff(query, prepend=-1))

@@ -1,0 +1,156 @@
+"""A job's `data` section, opened: this rank's rows of each table, and the columns' roles."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from disttrain.errors import DataError, SpecError
+from disttrain.job import Data
+from disttrain.job.metric_names import Problem
+from disttrain_worker.features import labels
+from disttrain_worker.features.draws import held_out
+from disttrain_worker.features.encoding import match_columns
+from disttrain_worker.features.labels import Target
+from disttrain_worker.features.part import Part
+from disttrain_worker.features.queries import whole_queries
+from disttrain_worker.features.signature import Signature
+from disttrain_worker.features.survey import survey_features
+from disttrain_worker.gang.star import Gang
+from disttrain_worker.metrics import Truth
+from disttrain_worker.tables import Listing, find_column, open_shard
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Its methods are collective."""
+
+    data: Data  # with columns spelt as in the training table
+    parts: dict[str, Part]  # `train`, and `validation` if there is one
+    rows: dict[str, int]  # on all ranks
+    gang: Gang
+
+    def survey(self, train: Part, problem: Problem | None) -> Signature:
+        """`problem` is what the job asks for; by default the label tells."""
+        data = self.data
+        target = self._survey_target(train, problem)
+        roles = (data.label, data.weight, data.group)
+        columns = [name for name in train.schema.names if name not in roles]
+        features = survey_features(train, columns, data.categorical, self.gang)
+        return Signature.of(features, target, train.schema)
+
+    def _survey_target(self, train: Part, problem: Problem | None) -> Target:
+        data, column = self.data, self.data.label
+        if column is None:
+            raise SpecError("data.label is required: it names the column to predict")
+        match_columns([column], train.schema.names)
+        parts = [train, self.parts["validation"]] if data.validation_fraction else [train]
+        declared = column in data.categorical
+        classes = None
+        if problem is None and data.group:
+            problem = Problem.RANKING
+        elif (
+            problem is None and not declared and not labels.holds_classes(parts, column, self.gang)
+        ):
+            problem = Problem.REGRESSION
+        elif problem in (None, Problem.BINARY, Problem.MULTICLASS):
+            classes = labels.survey_classes(parts, column, self.gang, as_written=declared)
+            if len(classes) < 2 or (problem is Problem.BINARY and len(classes) > 2):
+                need = "two classes" if problem is Problem.BINARY else "two classes or more"
+                raise DataError(
+                    f"the label {column!r} must hold {need}, but holds {len(classes)}:"
+                    f" {classes[:6]}"
+                )
+            problem = problem or (Problem.BINARY if len(classes) == 2 else Problem.MULTICLASS)
+        assert problem is not None
+        if data.positive_label is not None:
+            classes = labels.with_positive_last(classes or [], data.positive_label)
+        return Target(
+            problem=problem, column=column, classes=classes, weight=data.weight, group=data.group
+        )
+
+
+def truth_of(part: Part, target: Target) -> Truth:
+    assert target.column is not None
+    wanted = [target.column, *filter(None, [target.weight])]
+    label, *weight = match_columns(wanted, part.schema.names)
+    weights = labels.read_weights(part, weight[0]) if weight else None
+    query = None
+    if part.queries is not None:
+        _, starts, query = np.unique(part.units, return_index=True, return_inverse=True)
+        if weights is not None and (weights != weights[starts][query]).any():
+            raise DataError(f"the weight {weight[0]!r} must be the same in all rows of a query")
+    return Truth(labels.read_labels(target, part, label), weights, query)
+
+
+def open_examples(
+    data: Data, listings: Mapping[str, Listing], gang: Gang, seed: int, *, lazy: bool = False
+) -> Examples:
+    data = data.model_copy(update={"label": data.label or listings["train"].default_label})
+    roles = [name for name in (data.label, data.weight, data.group) if name]
+    train = open_shard(
+        listings["train"],
+        gang,
+        csv=data.csv,
+        columns=data.features and [*data.features, *roles],
+        ignore=data.ignore,
+        text=[*data.categorical, *filter(None, [data.group])],
+    )
+    data = _as_spelt(data, train.schema.names)
+    shards = {"train": train}
+    if "validation" in listings:
+        shards["validation"] = open_shard(
+            listings["validation"],
+            gang,
+            csv=data.csv,
+            columns=train.schema.names,
+            like=train.schema,
+        )
+    parts = {}
+    for name, shard in shards.items():
+        if not shard.total_rows:
+            raise DataError(f"data.{name} has no rows: {', '.join(getattr(data, name))}")
+        parts[name] = Part(shard)
+        if data.group:
+            (group,) = match_columns([data.group], shard.schema.names)
+            parts[name] = whole_queries(parts[name], group, gang)
+        elif not lazy:
+            parts[name] = parts[name].materialize()
+    if data.validation_fraction:
+        parts = _split(parts["train"], data.validation_fraction, seed, gang)
+    counts = gang.sum(np.array([part.num_rows for part in parts.values()])).tolist()
+    rows = dict(zip(parts, counts, strict=True))
+    log.info("Rows: %s", ", ".join(f"{count:,} {name}" for name, count in rows.items()))
+    return Examples(data, parts, rows, gang)
+
+
+def _as_spelt(data: Data, names: list[str]) -> Data:
+    def spelt(field: str, wanted: str) -> str:
+        if (found := find_column(names, wanted)) is None:
+            shown = ", ".join(names[:30]) + ", ..." * (len(names) > 30)
+            raise DataError(
+                f"data.{field}: {data.train[0]} has no column {wanted!r}; it has {shown}"
+            )
+        return found
+
+    update: dict[str, Any] = {
+        field: spelt(field, wanted)
+        for field in ("label", "weight", "group")
+        if (wanted := getattr(data, field))
+    }
+    used = [name for name in data.categorical if name not in data.ignore]
+    return data.model_copy(update=update | {"categorical": [spelt("categorical", n) for n in used]})
+
+
+def _split(part: Part, fraction: float, seed: int, gang: Gang) -> dict[str, Part]:
+    units = part.units
+    total = int(gang.max(units.max(initial=-1, keepdims=True))[0]) + 1
+    if total < 2:
+        unit = "rows" if part.queries is None else "queries"
+        raise DataError(f"data.validationFraction needs at least two {unit}")
+    held = held_out(units, total, fraction, seed)
+    return {"train": replace(part, chosen=~held), "validation": replace(part, chosen=held)}

@@ -1,0 +1,139 @@
+"""What is predicted: the kind of problem, its classes, and each row's label and weight."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from disttrain.errors import DataError
+from disttrain.job.metric_names import Problem
+from disttrain.record import Record
+from disttrain_worker.features import values as arrow
+from disttrain_worker.features.part import Part
+from disttrain_worker.features.vocabulary import count_names, whole_numbers
+from disttrain_worker.gang.star import Gang
+
+MAX_CLASSES = 10_000
+Classes = list[bool] | list[int] | list[float] | list[str]
+# YAML reads `positiveLabel: yes` as true.
+_SPELLINGS = {True: ("true", "yes", "y", "on", "1"), False: ("false", "no", "n", "off", "0")}
+
+
+class Target(Record):
+    problem: Problem
+    column: str | None = None
+    classes: Classes | None = None  # of two, the second is the positive one
+    weight: str | None = None
+    group: str | None = None
+
+    def encode(self, values: pa.Array) -> NDArray[np.float32]:
+        """Each row's class index or number; NaN where it has no label."""
+        if self.classes is None:
+            return arrow.numbers(values)
+        names, indices = arrow.distinct(values)
+        codes = [self._code(name) for name in names.to_pylist()]
+        labels = arrow.as_numpy(pa.array(codes, pa.float32()).take(indices))
+        if (unknown := labels < 0).any():
+            value = values[int(unknown.argmax())].as_py()
+            arrow.refuse_any(unknown, f"holds {value!r}, which is not a class of the training rows")
+        return labels
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        names = arrow.names(pa.array(self.classes)).to_pylist()
+        codes = {_folded(name): code for code, name in enumerate(names)}
+        if self.classes and isinstance(self.classes[0], bool):
+            codes |= {
+                word: code for code, c in enumerate(self.classes) for word in _SPELLINGS[bool(c)]
+            }
+        elif self.classes and isinstance(self.classes[0], int):
+            codes |= {f"{name}.0": code for code, name in enumerate(names)}
+        return codes | {name: code for code, name in enumerate(names)}
+
+    def _code(self, name: str | None) -> int | None:
+        if name is None or not name.strip():
+            return None
+        return self._codes.get(name.strip(), self._codes.get(_folded(name), -1))
+
+
+def read_labels(target: Target, part: Part, column: str) -> NDArray[np.float32]:
+    with arrow.blaming(column, part):
+        labels = target.encode(part.column(column).combine_chunks())
+        arrow.refuse_any(np.isnan(labels), "is the label, but is empty")
+    return labels
+
+
+def read_weights(part: Part, column: str) -> NDArray[np.float32]:
+    with arrow.blaming(column, part):
+        weights = arrow.numbers(part.column(column).combine_chunks())
+        arrow.refuse_any(~(weights >= 0), "is the weight, but is empty or negative")
+    return weights
+
+
+def holds_classes(parts: Sequence[Part], column: str, gang: Gang) -> bool:
+    """Text, booleans and 0/1 mean classification; any other number means regression."""
+    if not arrow.is_number(arrow.value_type(parts[0].schema.field(column).type)):
+        return True
+    others = 0
+    for part in parts:
+        with arrow.blaming(column, part):
+            labels = arrow.numbers(part.column(column).combine_chunks())
+        others += int(np.count_nonzero((labels != 0) & (labels != 1) & ~np.isnan(labels)))
+    return not gang.sum(np.array([others]))[0]
+
+
+def survey_classes(parts: Sequence[Part], column: str, gang: Gang, *, as_written: bool) -> Classes:
+    kind = arrow.value_type(parts[0].schema.field(column).type)
+    if not (arrow.is_text(kind) or arrow.is_number(kind)):
+        raise DataError(f"the label {column!r} holds {kind}, not text or numbers")
+    batches = (batch.column(0) for part in parts for batch in part.iter_batches([column]))
+    counts = count_names(column, batches, gang)
+    if len(counts) > MAX_CLASSES:
+        raise DataError(
+            f"the label {column!r} has {len(counts):,} distinct values; the limit is"
+            f" {MAX_CLASSES:,} classes"
+        )
+    if kind == pa.bool_():
+        return sorted(name == "true" for name in counts)
+    if not arrow.is_text(kind):
+        return whole_numbers(counts) or sorted(map(float, counts))
+    stripped: Counter[str] = Counter()
+    for name, count in counts.items():
+        stripped[name.strip()] += count
+    del stripped[""]
+    if as_written:
+        return whole_numbers(stripped) or sorted(stripped)
+    return _one_spelling_each(column, stripped)
+
+
+def with_positive_last(classes: Classes, positive: bool | float | str) -> Classes:
+    if len(classes) != 2:
+        raise DataError(f"positiveLabel needs two classes, but the label has {len(classes)}")
+    target = Target(problem=Problem.BINARY, classes=classes)
+    names = _SPELLINGS[positive] if isinstance(positive, bool) else [str(positive)]
+    codes = {target._code(name) for name in names} & {0, 1}
+    if len(codes) != 1:
+        raise DataError(f"positiveLabel {positive!r} is not one of the classes {classes}")
+    return classes if codes == {1} else classes[::-1]
+
+
+def _one_spelling_each(column: str, counts: Counter[str]) -> list[Any]:
+    spellings = defaultdict(list)
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        spellings[_folded(name)].append(name)
+    for folded, names in spellings.items():
+        # `Yes` and `yes` are one class, but `a` and `A` may well be two.
+        if len(names) > 1 and len(folded) <= 2 and folded not in ("no", "y", "n", "ok"):
+            raise DataError(
+                f"the label {column!r} holds both {names[0]!r} and {names[1]!r}; spell them alike,"
+                " or add the label to data.categorical if they are different classes"
+            )
+    return sorted(names[0] for names in spellings.values())
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()

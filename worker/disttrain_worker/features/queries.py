@@ -1,0 +1,76 @@
+"""Learning to rank compares rows within a query, so each query must be whole on one rank."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from disttrain.errors import DataError
+from disttrain_worker.features.part import Part
+from disttrain_worker.features.values import decoded, is_text
+from disttrain_worker.gang.star import Gang
+from disttrain_worker.tables import Dataset
+
+
+def whole_queries(part: Part, group: str, gang: Gang) -> Part:
+    """Move the rows of queries that span ranks, and sort by query. Holds the shard in memory."""
+    table = pa.Table.from_batches(part.iter_batches(), part.schema)
+    ids = decoded(table[group])
+    if not (is_text(ids.type) or pa.types.is_integer(ids.type) or pa.types.is_floating(ids.type)):
+        raise DataError(f"the group column {group!r} holds {ids.type}, not numbers or text")
+    if (row := pc.index(ids.is_null(nan_is_null=True), True).as_py()) >= 0:
+        raise DataError(f"the group column {group!r} is empty in {part.locate(row)}")
+    local = ids.unique()
+    numbers, owners = _assign(local, gang)
+    place = pc.index_in(ids, local).to_numpy()
+    table = table.append_column("\0query", pa.array(numbers[place]))
+    table = table.append_column("\0row", pa.array(part.units))
+    table = _exchange(table, owners[place], gang)
+    table = table.sort_by([("\0query", "ascending"), ("\0row", "ascending")])
+    batches = table.select(part.schema.names).to_batches(1 << 14)
+    return Part(Dataset.from_batches(part.schema, batches), queries=table["\0query"].to_numpy())
+
+
+def _assign(local: pa.Array, gang: Gang) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each local query's number, in order of first appearance, and the rank that is to hold it."""
+    held = [_unpack(message)["id"] for message in gang.gather_bytes(_pack(pa.table({"id": local})))]
+    if gang.rank:
+        answer = gang.receive(0)
+    else:
+        ids = pa.chunked_array([chunk for column in held for chunk in column.chunks], local.type)
+        numbers = pc.index_in(ids, ids.unique()).to_numpy().astype(np.int64)
+        holders = np.repeat(np.arange(gang.world_size), [len(column) for column in held])
+        owners = np.where(np.bincount(numbers)[numbers] > 1, numbers % gang.world_size, holders)
+        pairs = np.column_stack([numbers, owners])
+        answer, *others = (
+            share.tobytes() for share in np.split(pairs, np.cumsum([len(c) for c in held])[:-1])
+        )
+        for rank, message in enumerate(others, 1):
+            gang.send(rank, message)
+    pairs = np.frombuffer(answer, np.int64).reshape(-1, 2)
+    return pairs[:, 0], pairs[:, 1]
+
+
+def _exchange(table: pa.Table, owners: NDArray[np.int64], gang: Gang) -> pa.Table:
+    """Rows pass through rank 0, which holds those of only one receiver at a time."""
+    mine = [table.filter(owners == gang.rank)]
+    leaving = np.bincount(owners[owners != gang.rank], minlength=gang.world_size)
+    for receiver in map(int, np.flatnonzero(gang.sum(leaving))):
+        rows = table.filter(owners == receiver) if receiver != gang.rank else table[:0]
+        arriving = [_unpack(message) for message in gang.gather_bytes(_pack(rows))]
+        if gang.rank == receiver:
+            mine += [_unpack(gang.receive(0))] if receiver else arriving
+        elif gang.rank == 0:
+            gang.send(receiver, _pack(pa.concat_tables(arriving)))
+    return pa.concat_tables(mine)
+
+
+def _pack(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def _unpack(message: bytes) -> pa.Table:
+    return pa.ipc.open_stream(message).read_all()

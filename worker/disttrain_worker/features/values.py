@@ -1,0 +1,125 @@
+"""Arrow values as numbers or names. One column at a time, with nothing agreed between ranks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from disttrain.errors import DataError
+
+WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})(?:\.0+)?$"
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+class Located(Protocol):
+    def locate(self, row: int) -> str: ...
+
+
+class BadValueError(Exception):
+    """Raised where only a row's place in its batch is known."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(problem)
+        self.row = row
+
+
+@contextmanager
+def blaming(column: str, table: Located, first_row: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except BadValueError as error:
+        where = table.locate(first_row + error.row)
+        raise DataError(f"column {column!r} {error} ({where})") from None
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise DataError(f"column {column!r} does not hold the expected values: {error}") from None
+
+
+def refuse_any(bad: NDArray[np.bool_], problem: str) -> None:
+    """`bad` has a row, or just one value, for each row."""
+    if bad.any():
+        raise BadValueError(int(bad.reshape(len(bad), -1).any(axis=1).argmax()), problem)
+
+
+def value_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def decoded(values: pa.Array) -> pa.Array:
+    return values.cast(value_type(values.type))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return value_type(kind) in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_instant(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    types = pa.types
+    tests = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
+    return any(test(kind) for test in (*tests, types.is_time, types.is_duration, types.is_null))
+
+
+def numbers(values: pa.Array) -> NDArray[np.float32]:
+    """NaN where a value is missing; seconds for times of day and durations."""
+    values = decoded(values)
+    if is_instant(values.type):
+        raise pa.ArrowTypeError("it holds dates, not numbers")
+    if pa.types.is_time(values.type) or pa.types.is_duration(values.type):
+        ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+        values = pc.divide(ticks.cast(pa.float64(), safe=False), _PER_SECOND[values.type.unit])
+    elif pa.types.is_decimal(values.type):
+        values = values.cast(pa.string())  # Arrow's direct cast is not correctly rounded
+    if is_text(values.type):
+        values = pc.utf8_trim_whitespace(values.cast(pa.string())).cast(pa.float64())
+    floats: NDArray[np.float32] = as_numpy(values.cast(pa.float32(), safe=False))
+    refuse_any(np.isinf(floats), "holds an infinite number, or one beyond float32")
+    return floats
+
+
+def microseconds(values: pa.Array) -> pa.Array:
+    values = decoded(values)
+    if is_number(values.type) and values.null_count < len(values):
+        raise pa.ArrowTypeError("it holds numbers, not dates")
+    if (
+        is_text(values.type)
+        and pc.any(pc.match_substring_regex(values, r"(Z|:\d\d[+-][\d:]+)$")).as_py()
+    ):
+        return values.cast(pa.timestamp("us", "UTC")).cast(pa.int64())
+    if not pa.types.is_timestamp(values.type):
+        values = pa.nulls(len(values)) if values.null_count == len(values) else values
+        values = values.cast(pa.timestamp("us"))
+    return values.cast(pa.timestamp("us", values.type.tz), safe=False).cast(pa.int64())
+
+
+def names(values: pa.Array) -> pa.Array:
+    """Values as text, so that 7, 7.0 and "7" are one name."""
+    values = decoded(values)
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values.cast(pa.float64()))
+        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**62))
+        integers = pc.if_else(whole, values, None).cast(pa.int64(), safe=False)
+        return pc.coalesce(integers.cast(pa.string()), values.cast(pa.string()))
+    return values.cast(pa.string())
+
+
+def distinct(values: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The names that occur, and each row's index among them."""
+    if not pa.types.is_dictionary(values.type):
+        values = values.dictionary_encode()
+    return names(values.dictionary), values.indices
+
+
+def as_numpy(values: pa.Array) -> NDArray[Any]:
+    return np.asarray(values.to_numpy(zero_copy_only=False))

@@ -1,0 +1,67 @@
+"""One list of categories for a column, the same on every rank."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from disttrain.errors import DataError
+from disttrain_worker.features import values as arrow
+from disttrain_worker.gang.peers import Peers
+
+MAX_CATEGORIES = 1_000_000
+# Below this many, a column that should not be categories does little harm.
+FEW = 100
+_NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
+
+
+def count_names(column: str, batches: Iterable[pa.Array], peers: Peers) -> Counter[str]:
+    """How often each name occurs on all ranks together."""
+    local: Counter[str] = Counter()
+    for values in batches:
+        counts = pc.value_counts(values)
+        names = arrow.names(counts.field("values")).to_pylist()
+        for name, count in zip(names, counts.field("counts").to_pylist(), strict=True):
+            if name is not None:
+                local[name] += count
+        _check_size(column, local)
+    total: Counter[str] = Counter()
+    for share in peers.allgather(local):
+        total.update(share)
+    _check_size(column, total)
+    return total
+
+
+def categories_of(column: str, counts: Counter[str], *, declared: bool) -> list[str] | list[int]:
+    if declared:
+        return whole_numbers(counts) or sorted(counts)
+    fix = "add it to data.ignore, or to data.categorical if these really are categories"
+    if len(counts) > FEW:
+        words = [name for name in counts if not _NUMBER.fullmatch(name)]
+        if len(words) <= len(counts) // 10:
+            stray = f", but also {sorted(words)[:3]}" if words else ""
+            raise DataError(
+                f"column {column!r} holds numbers stored as text{stray}; convert it, or {fix}"
+            )
+        if len(counts) > counts.total() * (0.5 if len(counts) > 10 * FEW else 0.9):
+            raise DataError(
+                f"column {column!r} looks like an id or free text, with {len(counts):,} distinct"
+                f" values in {counts.total():,} rows; {fix}"
+            )
+    return sorted(counts)
+
+
+def whole_numbers(names: Iterable[str]) -> list[int] | None:
+    """The names as sorted integers, if all of them are."""
+    matches = [re.fullmatch(arrow.WHOLE_NUMBER, name, re.ASCII) for name in names]
+    return sorted({int(match[1]) for match in matches if match}) if all(matches) else None
+
+
+def _check_size(column: str, counts: Counter[str]) -> None:
+    if len(counts) > MAX_CATEGORIES:
+        raise DataError(
+            f"column {column!r} has more than {MAX_CATEGORIES:,} distinct values, too many for"
+            " categories or classes; if it is an id, add it to data.ignore"
+        )

@@ -1,0 +1,1 @@
+"""Users' own training functions, and the `job` that they are handed."""

@@ -1,0 +1,5 @@
+"""Metrics of a data set that is spread over ranks."""
+
+from disttrain_worker.metrics.evaluation import Evaluator, Truth
+
+__all__ = ["Evaluator", "Truth"]

@@ -1,0 +1,99 @@
+"""Order statistics over all ranks' values, without moving the values.
+
+Ranks count their sorted keys into shared ranges, add up the counts, and split the ranges that
+matter. The answer sees every value and does not depend on which rank holds which.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disttrain_worker.gang.peers import Reducer
+
+Keys = NDArray[np.uint64]
+
+
+def sortable(values: NDArray[np.float32]) -> NDArray[np.uint32]:
+    """Integers that sort as the floats do."""
+    bits = (values + np.float32(0)).view(np.int32)  # the addition turns -0 into 0
+    bits ^= (bits >> 31) | np.int32(-(2**31))
+    return bits.view(np.uint32)
+
+
+def unsortable(keys: Keys) -> NDArray[np.float32]:
+    """The floats in the low 32 bits of `keys`."""
+    bits = keys.astype(np.uint32).view(np.int32)
+    floats: NDArray[np.float32] = (bits ^ ((~bits >> 31) | np.int32(-(2**31)))).view(np.float32)
+    return floats
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Ranges of keys, ascending and not empty. `low` and `high` are keys that occur."""
+
+    low: Keys
+    high: Keys
+    mass: NDArray[np.float64]  # a row for each bucket, a column for each kind of weight
+
+    @property
+    def mixed(self) -> NDArray[np.bool_]:
+        return self.low < self.high
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One rank's sorted keys. Each weighs 1, unless `running` holds their weights' prefix sums."""
+
+    keys: Keys
+    reducer: Reducer
+    running: NDArray[np.float64] | None = None
+
+    def refine(
+        self, low: Keys, high: Keys, pieces_for: Callable[[Buckets], NDArray[np.int64]]
+    ) -> Buckets:
+        """Split the ranges until `pieces_for` asks for just one piece of every mixed bucket."""
+        buckets = self._measure(low, high)
+        while len(buckets.low):
+            pieces = np.where(buckets.mixed, pieces_for(buckets), 1)
+            split = pieces > 1
+            if not split.any():
+                break
+            parts = self._measure(*_divide(buckets.low[split], buckets.high[split], pieces[split]))
+            low = np.concatenate([buckets.low[~split], parts.low])
+            order = np.argsort(low, kind="stable")
+            buckets = Buckets(
+                low[order],
+                np.concatenate([buckets.high[~split], parts.high])[order],
+                np.concatenate([buckets.mass[~split], parts.mass])[order],
+            )
+        return buckets
+
+    def _measure(self, low: Keys, high: Keys) -> Buckets:
+        start = np.searchsorted(self.keys, low)
+        stop = np.searchsorted(self.keys, high, side="right")
+        if self.running is None:
+            mass = (stop - start).astype(np.float64)[:, None]
+        else:
+            mass = self.running[stop] - self.running[start]
+        held = stop > start
+        extremes = np.zeros((2, len(low)), np.uint64)
+        extremes[0, held] = ~self.keys[start[held]]  # inverted, so that one `max` finds both
+        extremes[1, held] = self.keys[stop[held] - 1]
+        extremes = self.reducer.max(extremes)
+        occupied = extremes[0] > 0
+        mass = self.reducer.sum(mass[occupied])
+        return Buckets(~extremes[0, occupied], extremes[1, occupied], mass)
+
+
+def _divide(low: Keys, high: Keys, pieces: NDArray[np.int64]) -> tuple[Keys, Keys]:
+    span = (high - low).astype(np.int64) + 1
+    pieces = np.minimum(pieces, span)
+    parent = np.repeat(np.arange(len(low)), pieces)
+    place = np.arange(len(parent)) - (np.cumsum(pieces) - pieces)[parent]
+    span, pieces, low = span[parent], pieces[parent], low[parent]
+    return (
+        low + (span * place // pieces).astype(np.uint64),
+        low + (span * (place + 1) // pieces - 1).astype(np.uint64),
+    )

@@ -1,0 +1,6 @@
+"""Scoring with a trained model: in a `predict` job, or from Python with `load_model`."""
+
+from disttrain_worker.prediction.loading import load_model
+from disttrain_worker.prediction.model import Model
+
+__all__ = ["Model", "load_model"]

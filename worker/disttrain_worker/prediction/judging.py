@@ -1,0 +1,83 @@
+"""Metrics for a `predict` job whose input has the label. They never fail the job."""
+
+import logging
+
+import numpy as np
+import pyarrow as pa
+
+from disttrain.errors import DataError
+from disttrain.job.metric_names import STANDARD_METRICS, Problem
+from disttrain_worker.features.labels import Target
+from disttrain_worker.features.part import Part
+from disttrain_worker.features.queries import whole_queries
+from disttrain_worker.features.values import blaming, numbers
+from disttrain_worker.gang.star import Gang
+from disttrain_worker.metrics import Evaluator, Truth
+from disttrain_worker.prediction.model import Scores
+from disttrain_worker.tables import Dataset, Shard, find_column
+
+log = logging.getLogger(__name__)
+
+
+class Judge:
+    """Keeps the label, weight and score of each labelled row."""
+
+    def __init__(self, target: Target, shard: Shard) -> None:
+        self._target = target
+        self._shard = shard
+        self._label, self._weight, self._group = (
+            name and find_column(shard.schema.names, name)
+            for name in (target.column, target.weight, target.group)
+        )
+        self.has_labels = bool(self._label and (self._group or not target.group))
+        self._kept: list[tuple[Scores, Scores, Scores]] = []
+        self._queries: list[pa.Array] = []
+        self._problem: str | None = None
+
+    def see(self, batch: pa.RecordBatch, scores: Scores, first_row: int) -> None:
+        if not (self.has_labels and self._label) or self._problem:
+            return
+        try:
+            with blaming(self._label, self._shard, first_row):
+                labels = self._target.encode(batch[self._label])
+            with blaming(str(self._weight), self._shard, first_row):
+                weights = numbers(batch[self._weight]) if self._weight else np.ones_like(labels)
+        except DataError as error:
+            self._problem = str(error)
+            return
+        known = ~np.isnan(labels) & (weights >= 0)
+        if self._group:
+            known &= batch[self._group].is_valid().to_numpy(zero_copy_only=False)
+            self._queries.append(batch[self._group].filter(known))
+        self._kept.append((labels[known], weights[known], scores[known]))
+
+    def verdict(self, gang: Gang) -> tuple[int, dict[str, float]]:
+        """How many rows have a label, and their metrics. Collective."""
+        if not self.has_labels:
+            return 0, {}
+        if problem := next(filter(None, gang.allgather(self._problem)), None):
+            log.info("No metrics: %s", problem)
+            return 0, {}
+        nothing = np.empty(0, np.float32)
+        many = self._target.problem is Problem.MULTICLASS
+        none = np.empty((0, len(self._target.classes or [])), np.float32) if many else nothing
+        labels, weights, scores = map(
+            np.concatenate, zip((nothing, nothing, none), *self._kept, strict=True)
+        )
+        self._kept.clear()
+        count, truth = int(gang.sum(np.array([len(labels)]))[0]), Truth(labels, weights)
+        if self._group:
+            truth, scores = self._by_query(truth, scores, gang)
+        return count, Evaluator(gang)(STANDARD_METRICS[self._target.problem], truth, scores)
+
+    def _by_query(self, truth: Truth, scores: Scores, gang: Gang) -> tuple[Truth, Scores]:
+        queries = pa.chunked_array(self._queries, self._shard.schema.field(self._group).type)
+        table = pa.table(
+            {"q": queries, "label": truth.label, "weight": truth.weight, "score": scores}
+        )
+        rows = Dataset.from_batches(
+            table.schema, table.to_batches(), first_row=self._shard.first_row
+        )
+        part = whole_queries(Part(rows), "q", gang)
+        label, weight, score = (part.column(name).to_numpy() for name in table.column_names[1:])
+        return Truth(label, weight, np.unique(part.units, return_inverse=True)[1]), score

@@ -1,0 +1,87 @@
+"""The `predict` task: every input row scored once, in order, in bounded memory."""
+
+import hashlib
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from disttrain.errors import SpecError
+from disttrain.job import PredictTask
+from disttrain_worker.features.encoding import encode, match_columns
+from disttrain_worker.prediction.boosters import UnnamedFeaturesError
+from disttrain_worker.prediction.judging import Judge
+from disttrain_worker.prediction.loading import open_model, read_model
+from disttrain_worker.prediction.model import Model
+from disttrain_worker.prediction.parts import PARTS, PartWriter
+from disttrain_worker.session import Session
+from disttrain_worker.tables import Listing, Shard, find_column, open_shard
+
+
+def run(session: Session) -> None:
+    task, gang = session.spec.predict, session.gang
+    assert task
+    session.reserve([PARTS])
+    content = gang.broadcast_bytes(read_model(task.model) if session.is_master else b"")
+    model, shard = _open(session, task, content, session.list_inputs(input=task.input)["input"])
+    keep = list(dict.fromkeys(match_columns(task.keep, shard.schema.names)))
+    answer = pa.table(model.columns(model.no_scores())).schema
+    if taken := [name for name in keep if name in answer.names]:
+        raise SpecError(f"predict.keep: the predictions have a column {taken[0]!r} of their own")
+
+    writer = PartWriter(session, hashlib.sha256(content).hexdigest())
+    judge = Judge(model.signature.target, shard)
+    batches = _predictions(model, shard, keep, judge, writer.rows_done)
+    schema = pa.schema([*map(shard.schema.field, keep), *answer])
+    files = writer.write(batches, schema, shard.total_rows)
+    labelled, metrics = judge.verdict(gang)
+    if session.is_master:
+        details = {
+            "model": {"location": task.model, "sha256": hashlib.sha256(content).hexdigest()},
+            "classes": model.signature.target.classes,
+            "rows": {"input": shard.total_rows} | ({"labelled": labelled} if metrics else {}),
+            "metrics": {"input": metrics} if metrics else {},
+        }
+        session.publish("predict", files, details)
+
+
+def _open(
+    session: Session, task: PredictTask, content: bytes, listing: Listing
+) -> tuple[Model, Shard]:
+    try:
+        model = open_model(content, task.model)
+    except UnnamedFeaturesError:
+        shard = open_shard(listing, session.gang, csv=task.csv, text=task.keep)
+        others = [*match_columns(task.keep, shard.schema.names), listing.default_label]
+        return open_model(
+            content, task.model, [f for f in shard.schema if f.name not in others]
+        ), shard
+    signature, target = model.signature, model.signature.target
+    features = [feature.column for feature in signature.features]
+    roles = [name for name in (target.column, target.weight, target.group) if name]
+    shard = open_shard(
+        listing,
+        session.gang,
+        csv=task.csv,
+        columns=[*features, *task.keep],
+        optional=roles,
+        text=[name for name in task.keep if find_column(features + roles, name) is None],
+        like=signature.table_schema,
+    )
+    return model, shard
+
+
+def _predictions(
+    model: Model, shard: Shard, keep: list[str], judge: Judge, done: int
+) -> Iterator[pa.RecordBatch]:
+    features = model.signature.features
+    columns = match_columns([feature.column for feature in features], shard.schema.names)
+    end = 0
+    for batch in shard.iter_batches():
+        start, end = end, end + batch.num_rows
+        if end <= done and not judge.has_labels:
+            continue
+        scores = model.score(encode(features, batch.select(columns), shard, start))
+        judge.see(batch, scores, start)
+        if end > done:
+            rows = pa.record_batch({name: batch[name] for name in keep} | model.columns(scores))
+            yield rows.slice(max(done - start, 0))
