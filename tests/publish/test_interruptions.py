@@ -86,7 +86,9 @@ def test_an_attempt_that_wakes_up_late_cannot_spoil_its_successors_result(tmp_pa
         def before(number, *_, point=point, here=here, manifests=manifests):
             if number == point + 1:
                 Output.claim(here, "new", 2)
-                run_job(here, "third", THIRD)
+                third = Output.claim(here, "third", 1)
+                third._clear = lambda: None  # the worst case: it has not tidied up yet
+                publish(third, THIRD)
                 manifests.append(read_manifest(here))
 
         try:

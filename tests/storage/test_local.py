@@ -59,6 +59,13 @@ def test_a_pipe_is_refused_rather_than_waited_for(tmp_path):
         find_files(f"{tmp_path}/pipe")
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS allows no such name")
+def test_a_name_that_no_manifest_could_hold(tmp_path):
+    (tmp_path / os.fsdecode("süd.csv".encode("latin-1"))).write_text("x")
+    with pytest.raises(DataError, match=r"s\?d\.csv is not UTF-8"):
+        find_files(str(tmp_path))
+
+
 def test_files_get_the_usual_mode(tmp_path):
     (tmp_path / "usual").touch()
     store.write(f"{tmp_path}/ours", b"x")

@@ -108,6 +108,8 @@ def _stat(location: str) -> File | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         raise DataError(f"{location} is a pipe, socket or device; only regular files can be read")
+    if (printable := location.encode(errors="replace").decode()) != location:
+        raise DataError(f"the name of {printable} is not UTF-8; rename it")
     return File(location=location, size=status.st_size, version=_version(status))
 
 
