@@ -85,7 +85,8 @@ def test_an_attempt_that_wakes_up_late_cannot_spoil_its_successors_result(tmp_pa
 
         def before(number, *_, point=point, here=here, manifests=manifests):
             if number == point + 1:
-                Output.claim(here, "new", 2)
+                if listed(here) == OLD:  # it may not have claimed yet, and so be unknown
+                    Output.claim(here, "new", 2)
                 third = Output.claim(here, "third", 1)
                 third._clear = lambda: None  # the worst case: it has not tidied up yet
                 publish(third, THIRD)
