@@ -113,6 +113,10 @@ class JobSpec(Section):
         return self
 
     @property
+    def task(self) -> str:
+        return next(task for task in TASKS if getattr(self, task) is not None)
+
+    @property
     def read_by_all(self) -> list[str]:
         """The locations that every rank reads."""
         if self.predict:

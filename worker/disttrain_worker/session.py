@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from disttrain.environment import MEMORY_VARIABLE, RankEnvironment
-from disttrain.errors import UnavailableError
+from disttrain.errors import OutputError, UnavailableError
 from disttrain.reports import Result
 from disttrain_worker.gang.star import Gang
 from disttrain_worker.gang.watchdog import Watchdog
-from disttrain_worker.publish import Output, StagedFile
+from disttrain_worker.publish import Output, StagedFile, read_manifest
 from disttrain_worker.tables import Listing, list_table
 
 log = logging.getLogger(__name__)
@@ -56,8 +56,18 @@ class Session:
         return self.gang.broadcast(compute() if self.is_master else None)
 
     def reserve(self, names: Iterable[str]) -> None:
-        """Learn before the work, not after it, that someone else's file is in the way."""
-        self.on_master(lambda: self.output.check_free(names))
+        """Learn before the work, not after it, that something else is in the result's way."""
+
+        def check() -> None:
+            self.output.check_free(names)
+            earlier = (read_manifest(self.output.location) or {}).get("task", self.spec.task)
+            if earlier != self.spec.task:
+                raise OutputError(
+                    f"{self.output.location} holds the result of an earlier {earlier} job, which"
+                    f" this {self.spec.task} job would replace; choose another output"
+                )
+
+        self.on_master(check)
 
     def list_inputs(self, **tables: Sequence[str] | None) -> dict[str, Listing]:
         """The files of each table as this job first saw them, whatever has been added since."""
@@ -99,10 +109,10 @@ class Session:
         now = time.monotonic()
         self._checkpoint_due_at = now + max(CHECKPOINT_SECONDS, (now - started) / CHECKPOINT_SHARE)
 
-    def publish(self, task: str, files: Sequence[StagedFile], details: Mapping[str, Any]) -> None:
+    def publish(self, files: Sequence[StagedFile], details: Mapping[str, Any]) -> None:
         """On rank 0."""
         about = {
-            "task": task,
+            "task": self.spec.task,
             "job": self.env.job_name,
             "attempt": self.env.attempt,
             "replicas": self.env.world_size,

@@ -1,7 +1,8 @@
 """XGBoost's own collective, set up among ranks that have already met."""
 
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 import numpy as np
 import xgboost
@@ -49,7 +50,7 @@ def joined(session: Session) -> Iterator[Reducer]:
     arguments = session.on_master(start_tracker)
     arguments["dmlc_task_id"] = f"{gang.rank:06d}"  # the tracker sorts these as text
     arguments["dmlc_timeout"] = _TIMEOUT_SECONDS
-    with xgboost.config_context(verbosity=0):
+    with redirect_stdout(io.StringIO()):  # it announces the rank at any verbosity
         collective.init(**arguments)
     yield Ring()
     # Not after an error: it would wait for ranks that may be gone.

@@ -82,7 +82,7 @@ def publish_model(
         "xgboostVersion": xgboost.__version__,
     }
     files = [session.output.stage(name, content) for name, content in model_files(booster).items()]
-    session.publish("xgboost", files, about | details)
+    session.publish(files, about | details)
 
 
 def _in_words(target: Target) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from disttrain.errors import DataError
 
 WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})(?:\.0+)?$"
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -82,7 +83,11 @@ def numbers(values: pa.Array) -> NDArray[np.float32]:
     elif pa.types.is_decimal(values.type):
         values = values.cast(pa.string())  # Arrow's direct cast is not correctly rounded
     if is_text(values.type):
-        values = pc.utf8_trim_whitespace(values.cast(pa.string())).cast(pa.float64())
+        values = pc.utf8_trim_whitespace(values.cast(pa.string()))
+        row = pc.index(pc.match_substring_regex(values, _NUMBER), False).as_py()
+        if row >= 0:
+            raise BadValueError(row, f"holds {values[row].as_py()!r}, where a number is needed")
+        values = values.cast(pa.float64())
     floats: NDArray[np.float32] = as_numpy(values.cast(pa.float32(), safe=False))
     refuse_any(np.isinf(floats), "holds an infinite number, or one beyond float32")
     return floats

@@ -41,7 +41,7 @@ def run(session: Session) -> None:
             "rows": {"input": shard.total_rows} | ({"labelled": labelled} if metrics else {}),
             "metrics": {"input": metrics} if metrics else {},
         }
-        session.publish("predict", files, details)
+        session.publish(files, details)
 
 
 def _open(

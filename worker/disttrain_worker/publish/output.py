@@ -116,7 +116,7 @@ class Output:
             manifest = Manifest(self._job_id, tuple(files), details, replaces=earlier)
             self._fence.write(MANIFEST, manifest.encode())
             self._published = put_in_place(self._folder, self._fence, manifest)
-        self._clear()
+        self.clear()
 
     def published(self) -> dict[str, Any] | None:
         """The manifest, if this attempt or an earlier one of this very job has published."""
@@ -131,7 +131,7 @@ class Output:
             manifest = put_in_place(self._folder, self._fence, manifest)
         if manifest and manifest.job_id == self._job_id:
             self._published = manifest
-            self._clear()
+            self.clear()
 
     def _owned(self) -> tuple[StagedFile, ...]:
         try:
@@ -151,7 +151,7 @@ class Output:
             self._checkpoints[fingerprint] = Checkpoints(self._folder, self._fence, fingerprint)
         return self._checkpoints[fingerprint]
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         """The result is out, so trouble here fails nothing; the next success tidies up."""
         self._checkpoints.clear()
         try:

@@ -1,0 +1,26 @@
+"""Threads joined by real sockets, for tests of collective code that need no processes."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+from disttrain_worker.gang.star import Gang
+
+
+def on_ranks(count, work):
+    """What `work(gang)` returns on each rank."""
+    pairs = {rank: socket.socketpair() for rank in range(1, count)}
+    links = [{rank: pair[0] for rank, pair in pairs.items()}]
+    links += [{0: pair[1]} for pair in pairs.values()]
+
+    def run(rank):
+        try:
+            return work(Gang(rank, count, links[rank]))
+        finally:
+            for link in links[rank].values():
+                link.close()
+
+    with ThreadPoolExecutor(count) as pool:
+        futures = [pool.submit(run, rank) for rank in range(count)]
+    futures_by_blame = sorted(futures, key=lambda f: not isinstance(f.exception(), Exception))
+    futures_by_blame[0].result()
+    return [future.result() for future in futures]
