@@ -21,6 +21,7 @@ def on_ranks(count, work):
 
     with ThreadPoolExecutor(count) as pool:
         futures = [pool.submit(run, rank) for rank in range(count)]
-    futures_by_blame = sorted(futures, key=lambda f: not isinstance(f.exception(), Exception))
-    futures_by_blame[0].result()
+    for future in futures:  # a rank's own error, before those of the ranks that fell over it
+        if isinstance(future.exception(), Exception):
+            future.result()
     return [future.result() for future in futures]

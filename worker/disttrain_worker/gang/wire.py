@@ -8,7 +8,8 @@ _LENGTH = struct.Struct("!Q")
 
 def send(link: socket.socket, message: bytes) -> None:
     link.sendall(_LENGTH.pack(len(message)))
-    link.sendall(message)
+    if message:  # the length was all that the peer waited for, and it may have left
+        link.sendall(message)
 
 
 def receive(link: socket.socket, limit: int | None = None) -> bytes:
