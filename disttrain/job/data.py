@@ -1,8 +1,9 @@
 """The `data` section: which table, and what its columns mean."""
 
+import io
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from disttrain.job.fields import Column, Section, Table
 
@@ -18,6 +19,22 @@ class CsvOptions(Section):
     """The text encoding, such as `cp1252` or `gb18030`. UTF-8 by default."""
     date_order: Literal["dayFirst", "monthFirst"] | None = None
     """How to read a date such as 01/02/2024. Detected by default."""
+
+    @field_validator("delimiter")
+    @classmethod
+    def _usable(cls, delimiter: str | None) -> str | None:
+        if delimiter and (not delimiter.isascii() or delimiter in '"\r\n\0'):
+            raise ValueError("it must be an ASCII character other than a quote or a line break")
+        return delimiter
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, encoding: str | None) -> str | None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not a text encoding") from None
+        return encoding
 
 
 class Data(Section):

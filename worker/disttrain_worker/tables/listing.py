@@ -13,6 +13,7 @@ from disttrain.record import Record
 from disttrain_worker.storage import File, find_files
 from disttrain_worker.tables import bundled
 from disttrain_worker.tables.formats import FileFormat, format_by_content, format_by_name
+from disttrain_worker.tables.maxcompute.download import Download
 from disttrain_worker.tables.partitions import Partition, partition_of
 from disttrain_worker.tables.text.streams import head_of
 
@@ -25,7 +26,8 @@ class Listing(Record):
     locations: list[str]
     files: list[File] = []
     partitions: list[Partition] = []
-    """For each file, the values in its `name=value` folders; empty if no file has any."""
+    """For each file or download, its partition values; empty if none has any."""
+    downloads: list[Download] = []
     digest: str | None = None
     """Of a scikit-learn data set, whose values differ between releases."""
 
@@ -45,6 +47,7 @@ class Listing(Record):
         identity = [
             [[file.location, file.size, file.version] for file in self.files],
             self.partitions,
+            [[table.location, table.rows, table.version] for table in self.downloads],
             self.digest,
         ]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
@@ -54,6 +57,8 @@ def list_table(locations: Sequence[str]) -> Listing:
     """Pin the table at `locations`. One rank does this, and hands the result to the others."""
     locations = list(locations)
     schemes = {Location.parse(location).scheme for location in locations}
+    if schemes == {"odps"}:
+        return _list_maxcompute(locations)
     if schemes == {"sklearn"} and len(locations) == 1:
         return Listing(format="sklearn", locations=locations, digest=bundled.digest(locations[0]))
     if schemes & {"odps", "sklearn"}:
@@ -70,6 +75,21 @@ def list_table(locations: Sequence[str]) -> Listing:
         locations=locations,
         files=files,
         partitions=partitions if any(partitions) else [],
+    )
+
+
+def _list_maxcompute(locations: list[str]) -> Listing:
+    from disttrain_worker.tables.maxcompute.reader import start_downloads
+
+    downloads, partitions = zip(
+        *(pair for at in locations for pair in start_downloads(at)), strict=True
+    )
+    _check_distinct([download.location for download in downloads])
+    return Listing(
+        format="odps",
+        locations=locations,
+        downloads=list(downloads),
+        partitions=list(partitions) if any(partitions) else [],
     )
 
 

@@ -42,7 +42,12 @@ def open_shard(
     request = Request(selection, csv, tuple(text), pa.schema([]) if like is None else like)
     if listing.format == "sklearn":
         return open_bundled(listing.locations[0], peers, request)
-    shard, origins = _READERS[listing.format](listing.files, peers, request)
+    if listing.format == "odps":
+        from disttrain_worker.tables.maxcompute.reader import open_maxcompute
+
+        shard, origins = open_maxcompute(listing.downloads, peers, request)
+    else:
+        shard, origins = _READERS[listing.format](listing.files, peers, request)
     if listing.partitions:
         return with_partitions(shard, origins, listing.partitions, request)
     return shard

@@ -1,5 +1,6 @@
 """One schema for typed sources whose parts order, spell or size their columns differently."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 
 import pyarrow as pa
@@ -45,6 +46,14 @@ def conform(batch: pa.RecordBatch, own: list[str], schema: pa.Schema, where: str
             ) from None
         columns.append(column)
     return batch_of(schema, columns, batch.num_rows)
+
+
+def encode_schema(schema: pa.Schema) -> str:
+    return b64encode(schema.remove_metadata().serialize()).decode()
+
+
+def decode_schema(encoded: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(b64decode(encoded)))
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

@@ -20,6 +20,7 @@ from disttrain_worker.tables.shares import Span, spans
 
 _AHEAD_BYTES = 16 << 20
 _AHEAD_GROUPS = 16
+_LONG_TEXT_BYTES = 4096
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 32}
 
 
@@ -96,5 +97,9 @@ def _byte_range(column: pq.ColumnChunkMetaData) -> tuple[int, int]:
 
 def _decoded_bytes(column: pq.ColumnChunkMetaData) -> int:
     """An estimate: a run of zeros or a repeated word takes next to no room in the file."""
-    least = column.num_values * _VALUE_BYTES.get(column.physical_type, 8)
-    return int(max(column.total_uncompressed_size, least))
+    each = _VALUE_BYTES.get(column.physical_type, 8)
+    if column.physical_type == "BYTE_ARRAY" and (known := column.statistics):
+        ends = (known.min_raw, known.max_raw) if known.has_min_max else ()
+        # Writers leave out a minimum or maximum that is very long.
+        each = max([each, *map(len, ends)]) if ends or not known.num_values else _LONG_TEXT_BYTES
+    return int(max(column.total_uncompressed_size, column.num_values * each))

@@ -1,6 +1,5 @@
 """A Parquet table: the gang reads the footers between them, then deals out the rows."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
@@ -15,7 +14,7 @@ from disttrain_worker.tables.origins import Origins
 from disttrain_worker.tables.parquet.footers import parse_footer, read_tail
 from disttrain_worker.tables.parquet.groups import decode, groups_of
 from disttrain_worker.tables.request import Request
-from disttrain_worker.tables.schemas import common_schema
+from disttrain_worker.tables.schemas import common_schema, decode_schema, encode_schema
 from disttrain_worker.tables.shard import Shard
 from disttrain_worker.tables.shares import gather, share, spans
 
@@ -31,10 +30,7 @@ def open_parquet(files: list[File], peers: Peers, request: Request) -> tuple[Sha
         group_rows += survey["rows"]
         for encoded, location in survey["schemas"]:
             schemas.setdefault(encoded, location)
-    schema = common_schema(
-        {at: pa.ipc.read_schema(pa.py_buffer(b64decode(text))) for text, at in schemas.items()},
-        request,
-    )
+    schema = common_schema({at: decode_schema(text) for text, at in schemas.items()}, request)
     edges = [0, *accumulate(rows for groups in group_rows for rows in groups)]
     start, end = (_snapped(row, edges, peers.world_size) for row in share(edges[-1], peers))
     mine = list(spans([sum(groups) for groups in group_rows], start, end))
@@ -67,8 +63,7 @@ def _survey(files: list[File], peers: Peers, tails: dict[int, bytes]) -> dict[st
     rows, kept = [], 0
     for index, tail in zip(mine, ahead(lambda at: read_tail(files[at]), mine), strict=True):
         footer = parse_footer(files[index], tail)
-        encoded = b64encode(footer.schema_arrow.remove_metadata().serialize()).decode()
-        schemas.setdefault(encoded, files[index].location)
+        schemas.setdefault(encode_schema(footer.schema_arrow), files[index].location)
         rows.append([footer.metadata.row_group(at).num_rows for at in range(footer.num_row_groups)])
         if (kept := kept + len(tail)) <= _KEPT_TAIL_BYTES:
             tails[index] = tail

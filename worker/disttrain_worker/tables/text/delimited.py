@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from disttrain.errors import DataError
@@ -23,11 +24,14 @@ from disttrain_worker.tables.text.scanning import Layout, RowError, Scan
 from disttrain_worker.tables.text.streams import Text
 from disttrain_worker.tables.text.verdicts import decide, preset
 
+_TOTAL = r"(?i) *((grand )?totals?|summe|gesamt):? *"
+
 
 def open_csv(files: list[File], peers: Peers, request: Request) -> tuple[Shard, Origins]:
     scan = Scan(files, peers, request.csv.encoding)
     parser = scan.run(lambda: _Parser(request))
     reports = peers.allgather(parser.report(scan))
+    _check_totals(reports, len(files))
     headers = {where: names for report in reports for where, names in report["headers"]}
     names = request.selection.agree(headers)
     evidence = {name: Evidence() for name in names}
@@ -61,6 +65,13 @@ def open_csv(files: list[File], peers: Peers, request: Request) -> tuple[Shard, 
     ), origins
 
 
+def _check_totals(reports: list[dict[str, Any]], files: int) -> None:
+    """`Total` is a category if it recurs; once, at the very end, it is a spreadsheet's sum."""
+    if sum(report["totals"] for report in reports) <= files:
+        for where in filter(None, (report["finalTotal"] for report in reports)):
+            raise DataError(f"{where}: this row of totals would count as data; remove it")
+
+
 class _Parser:
     """Spools the selected fields: bare numbers as numbers, and all else as it was written."""
 
@@ -71,6 +82,7 @@ class _Parser:
         self._positions: dict[tuple[str, ...], tuple[dict[str, int], list[int]]] = {}
         self._delimiters: set[str] = set()
         self._evidence: defaultdict[str, Evidence] = defaultdict(Evidence)
+        self._totals, self._last_total = 0, -1
         self.converted: set[str] = set()
         self.spool = Spool()
 
@@ -85,20 +97,26 @@ class _Parser:
     def parse(self, data: bytes, rows: int, layout: Layout) -> None:
         first = self.spool.num_rows
         chosen, nameless = self._positions[layout.names]
-        fields = split_fields(data, layout, [*chosen.values(), *nameless], first)
-        for position, column in zip(nameless, fields[len(chosen) :], strict=True):
-            if (used := matches(column, r"(?s).*\S.*")).any():
+        fields = split_fields(data, layout, {0, *chosen.values(), *nameless}, first)
+        totals = np.flatnonzero(matches(fields[0], _TOTAL))
+        self._totals += len(totals)
+        self._last_total = first + int(totals[-1]) if len(totals) else self._last_total
+        for position in nameless:
+            if (used := matches(fields[position], r"(?s).*\S.*")).any():
                 raise RowError(
                     first + int(used.argmax()),
                     f"column {position + 1} holds a value but has no name in the header; "
                     "name it, or list the columns to use under `features`",
                 )
-        columns = [self._take(name, fields[at], first) for at, name in enumerate(chosen)]
+        columns = [self._take(name, fields[at], first) for name, at in chosen.items()]
         schema = pa.schema(zip(chosen, (column.type for column in columns), strict=True))
         self.spool.append(batch_of(schema, columns, rows))
 
     def report(self, scan: Scan) -> dict[str, Any]:
+        ends_in_total = self._totals and scan.first_row + self._last_total == scan.total_rows - 1
         return {
+            "totals": self._totals,
+            "finalTotal": ends_in_total and scan.origins.locate(self._last_total),
             "headers": [
                 [where, list(filter(None, names))] for names, where in self._headers.items()
             ],

@@ -19,8 +19,8 @@ from disttrain_worker.tables.text import dates, numbers
 Mask = NDArray[np.bool_]
 
 KINDS = ("number", "boolean", "date", "word")  # every value that is not missing is just one
-MANY_QUANTITIES = 12
-_UNCLEAR = r"-?[1-9]\d{0,2}[.]\d{3}"
+MANY = 12  # so many distinct values are no short list of categories
+_UNCLEAR = r"[-+]?[1-9]\d{0,2}[.]\d{3}"
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Evidence:
     counts: dict[str, int] = field(default_factory=dict)  # of KINDS and quantities
     first: dict[str, tuple[int, str]] = field(default_factory=dict)  # trait -> row and value
     places: dict[int, str] = field(default_factory=dict)  # row -> file and line
-    quantities: set[str] = field(default_factory=set)  # a few distinct ones
+    distinct: dict[str, set[str]] = field(default_factory=dict)  # up to MANY of what is counted
 
     def __contains__(self, trait: str) -> bool:
         return trait in self.first
@@ -44,17 +44,23 @@ class Evidence:
         for trait, example in other.first.items():
             self.first[trait] = min(example, self.first.get(trait, example))
         self.places |= other.places
-        self.quantities = set(sorted(self.quantities | other.quantities)[:MANY_QUANTITIES])
+        for kind, values in other.distinct.items():
+            self.distinct[kind] = self.distinct.get(kind, set()) | values
+
+    def variety(self, *kinds: str) -> int:
+        """The number of distinct values of these kinds, exact up to MANY."""
+        return sum(len(self.distinct.get(kind, ())) for kind in kinds)
 
     def to_json(self, first_row: int, locate: Callable[[int], str]) -> list[Any]:
         first = [[t, first_row + row, value, locate(row)] for t, (row, value) in self.first.items()]
-        return [self.counts, first, sorted(self.quantities)]
+        return [self.counts, first, {kind: list(seen) for kind, seen in self.distinct.items()}]
 
     @classmethod
     def from_json(cls, value: list[Any]) -> "Evidence":
-        counts, first, quantities = value
+        counts, first, distinct = value
         examples = {trait: (row, text) for trait, row, text, _ in first}
-        return cls(counts, examples, {row: at for _, row, _, at in first}, set(quantities))
+        places = {row: place for _, row, _, place in first}
+        return cls(counts, examples, places, {kind: set(seen) for kind, seen in distinct.items()})
 
     def take_plain(self, fields: pa.Array, first_row: int) -> pa.Array | None:
         """The fields as numbers, if they are bare ones that can be read in just one way."""
@@ -63,19 +69,14 @@ class Evidence:
             return None
         strings = fields.view(pa.string())
         if values.type == pa.float64() and "only ." not in self:
-            for sample in (strings[:32], strings):
-                if (pointed := matches(sample, r".*\..*") & ~matches(sample, _UNCLEAR)).any():
-                    break
-            else:
+            row = _first_fraction(strings[:32])
+            if row is None and (row := _first_fraction(strings)) is None:
                 return None
-            row = int(pointed.argmax())
-            for trait in ("only .", "fraction ."):
-                self.first.setdefault(trait, (first_row + row, strings[row].as_py()))
-        if "number" not in self or (values.type == pa.float64() and "fraction ." not in self):
-            row = int(to_numpy(values.is_valid()).argmax())
-            for trait in ("number", "no code", *["fraction ."] * (values.type == pa.float64())):
-                self.first.setdefault(trait, (first_row + row, strings[row].as_py()))
-        self.counts["number"] = self.counts.get("number", 0) + len(values) - values.null_count
+            self._note(["only .", "fraction ."], first_row + row, strings[row])
+        row = 0 if values[0].is_valid else int(to_numpy(values.is_valid()).argmax())
+        traits = ["number", "no code"] + ["fraction ."] * (values.type == pa.float64())
+        self._note(traits, first_row + row, strings[row])
+        self._count("number", len(values) - values.null_count, strings, values.is_valid())
         return values
 
     def take(self, strings: pa.Array, first_row: int) -> None:
@@ -86,13 +87,29 @@ class Evidence:
             if not mask.any():
                 continue
             if trait in (*KINDS, "quantity"):
-                self.counts[trait] = self.counts.get(trait, 0) + int(counts[mask].sum())
+                self._count(trait, int(counts[mask].sum()), distinct, from_numpy(mask))
             if trait not in self:
                 row = int(mask[codes].argmax())
-                self.first[trait] = first_row + row, distinct[int(codes[row])].as_py()[:80]
-            if trait == "quantity" and len(self.quantities) < MANY_QUANTITIES:
-                found = distinct.filter(from_numpy(mask)).unique()
-                self.quantities.update(found[:MANY_QUANTITIES].to_pylist())
+                self._note([trait], first_row + row, distinct[int(codes[row])])
+
+    def _note(self, traits: list[str], row: int, value: pa.Scalar) -> None:
+        for trait in traits:
+            if trait not in self:
+                self.first[trait] = row, value.as_py()[:80]
+
+    def _count(self, kind: str, rows: int, values: pa.Array, chosen: pa.Array) -> None:
+        self.counts[kind] = self.counts.get(kind, 0) + rows
+        seen = self.distinct.setdefault(kind, set())
+        for length in (4 * MANY, len(values)):  # the first few usually suffice
+            if len(seen) < MANY:
+                found = values[:length].filter(chosen[:length]).unique()
+                seen.update(value[:80] for value in found[:MANY].to_pylist())
+
+
+def _first_fraction(bare_numbers: pa.Array) -> int | None:
+    """The first whose point cannot separate thousands."""
+    pointed = matches(bare_numbers, r".*\..*") & ~matches(bare_numbers, _UNCLEAR)
+    return int(pointed.argmax()) if pointed.any() else None
 
 
 def _traits(values: pa.Array) -> dict[str, Mask]:

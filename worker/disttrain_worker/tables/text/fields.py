@@ -12,11 +12,13 @@ from disttrain_worker.tables.text.scanning import Layout, RowError
 NOT_UTF8 = "is not UTF-8; save the file as UTF-8, or set csv.encoding, such as cp1252 or gb18030"
 
 
-def split_fields(data: bytes, layout: Layout, positions: list[int], first: int) -> list[pa.Array]:
+def split_fields(
+    data: bytes, layout: Layout, positions: set[int], first: int
+) -> dict[int, pa.Array]:
     """The fields at `positions`, as binary arrays in which an empty field is null."""
     copy = pa.BufferOutputStream()  # Arrow's threads must not hold Python's memory at exit
     copy.write(data)
-    wanted = [str(position) for position in positions or [0]]
+    wanted = [str(position) for position in positions]
     try:
         table = csv.read_csv(
             pa.BufferReader(copy.getvalue()),
@@ -50,7 +52,7 @@ def split_fields(data: bytes, layout: Layout, positions: list[int], first: int) 
     columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     if layout.dialect.padded:
         columns = list(map(_without_padding, columns))
-    return columns[: len(positions)]
+    return dict(zip(positions, columns, strict=True))
 
 
 def as_strings(fields: pa.Array, name: str, first: int) -> pa.Array:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from disttrain.errors import DataError
@@ -25,7 +26,7 @@ class _Row:
     cells: list[str]
     lines: int  # read up to the end of this row
 
-    @property
+    @cached_property
     def filled(self) -> int:
         return sum(map(bool, self.cells))
 
@@ -35,8 +36,10 @@ def read_layout(text: Text, delimiter: str | None) -> Layout:
     head = _head(text)
     check_is_text(where, head)
     lines = head.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
-    samples = {each: _sample(lines, each) for each in delimiter or _DELIMITERS}
-    delimiter = max(samples, key=lambda each: _fit(samples[each]))
+    candidates = delimiter or [each for each in _DELIMITERS if each.encode() in head or each == ","]
+    samples = {each: _sample(lines, each) for each in candidates}
+    fits = {each: _fit(sample) for each, sample in samples.items()}
+    delimiter = delimiter or max(filter(fits.get, fits), key=fits.__getitem__, default=",")
     rows = samples[delimiter]
     if not any(row.filled for row in rows):
         raise DataError(f"{where} is empty: it has no header row")
@@ -82,15 +85,13 @@ def _width(rows: list[_Row]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def _fit(rows: list[_Row]) -> tuple[bool, float, int]:
-    """A delimiter fits if it gives the header, and most rows, the same number of fields."""
-    filled = [row for row in rows if row.filled]
-    if not filled:
-        return False, 0, 0
+def _fit(rows: list[_Row]) -> int:
+    """How many rows a delimiter cuts into as many fields as the header, if it cuts that at all."""
+    if not any(row.filled for row in rows):
+        return 0
     index = _header_index(rows)
     width = len(rows[index].cells)
-    below = [len(row.cells) for row in rows[index:] if row.filled]
-    return width > 1, below.count(width) / len(below), width
+    return sum(len(row.cells) == width > 1 for row in rows[index:] if row.filled)
 
 
 def _header_index(rows: list[_Row]) -> int:

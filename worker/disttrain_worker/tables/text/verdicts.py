@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from disttrain.errors import DataError
 from disttrain_worker.tables.request import Request
-from disttrain_worker.tables.text.evidence import KINDS, MANY_QUANTITIES, Evidence
+from disttrain_worker.tables.text.evidence import KINDS, MANY, Evidence
 from disttrain_worker.tables.text.readings import CODES, VERBATIM, WORDS, Reading
 
 _MARKS = (".", ",")
 _ORDERS = ("dayFirst", "monthFirst")
+_PLACEHOLDERS = 3
 _AS_TEXT = "list the column under `categorical` to read it as text, or ignore it"
 
 
@@ -83,17 +84,20 @@ class _Column:
         if kind is None:
             if counts["boolean"] == total > 0:
                 return "boolean"
-            kind = next((kind for kind in ("number", "date") if counts[kind] * 2 >= total), None)
+            kind = next((kind for kind in ("number", "date") if self._is_mostly(kind, total)), None)
         if kind is None:
             self._check_units(counts["number"], total)
             return "word"
         if counts[kind] < total:
             where, value = self.evidence.example(*(other for other in KINDS if other != kind))
-            held = "it did in training" if self.trained else f"{counts[kind]:,} of its values do"
+            held = (
+                "its values were in training"
+                if self.trained
+                else f"{counts[kind]:,} of its values are"
+            )
             raise DataError(
-                f"{where}: {value!r} in column {self.name!r} is not a {kind}, though the column "
-                f"should hold {kind}s, as {held}. Correct or empty the value"
-                + ("" if self.trained else f", {_AS_TEXT}")
+                f"{where}: {value!r} in column {self.name!r} is not a {kind}, "
+                f"as {held}. Correct or empty the value" + ("" if self.trained else f", {_AS_TEXT}")
             )
         return kind
 
@@ -121,6 +125,12 @@ class _Column:
         )
         zone = "UTC" if "zone" in self.evidence else None
         return Reading(pa.timestamp("us", zone) if timed else pa.date32(), order)
+
+    def _is_mostly(self, kind: str, total: int) -> bool:
+        """By rows, or by distinct values: `unknown` may fill most of a column of prices."""
+        others = self.evidence.variety(*(other for other in KINDS if other != kind))
+        varied = self.evidence.variety(kind) >= MANY and others <= _PLACEHOLDERS
+        return varied or self.evidence.counts.get(kind, 0) * 2 >= total
 
     def _spelling(self, choices: tuple[str, str], option: str | None, field: str) -> str | None:
         """The choice that the option, or the column by itself, settles."""
@@ -158,7 +168,7 @@ class _Column:
 
     def _check_units(self, numbers: int, total: int) -> None:
         measured = numbers + self.evidence.counts.get("quantity", 0)
-        if measured * 2 >= total and (numbers or len(self.evidence.quantities) >= MANY_QUANTITIES):
+        if measured * 2 >= total and (numbers or self.evidence.variety("quantity") >= MANY):
             where, value = self.evidence.example("quantity")
             raise DataError(
                 f"{where}: column {self.name!r} holds numbers with a unit, such as {value!r}. "

@@ -1,0 +1,173 @@
+"""A text column's type comes from all of its values, whichever rank reads them."""
+
+import re
+from datetime import UTC, date, datetime
+from math import inf
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from disttrain.errors import DataError
+from disttrain.job.data import CsvOptions
+from tests.support.table_ranks import read_table
+
+DAYS = [date(2024, 1, 31), date(2024, 2, 1)]
+PRICES = [f"{n}.5" for n in range(20)]
+
+
+def column_text(values, delimiter=","):
+    return f"n{delimiter}x\n" + "".join(f'1{delimiter}"{value}"\n' for value in values)
+
+
+@pytest.fixture
+def read(write):
+    """The column as one rank reads it, having checked that three read the same."""
+
+    def read(values, delimiter=",", **options):
+        path = write(column_text(values, delimiter))
+        table = read_table(path, 3, **options)
+        assert table.equals(read_table(path, **options), check_metadata=True)
+        return table
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["1", "-2", "", "NA", "None", "?"], [1, -2, None, None, None, None]),
+        (["9007199254740993", "1"], [9007199254740993, 1]),
+        (["1", "2", "3", "0.5"], [1.0, 2.0, 3.0, 0.5]),
+        (["1e3", "+2", "-inf", "NaN"], [1000.0, 2.0, -inf, None]),
+        (["1.234", "5.678"], [1.234, 5.678]),
+        (["1.234", "5.678", "1.000,5"], [1234.0, 5678.0, 1000.5]),
+        (["1,234", "1,234,567", "12,34,567", "1'000"], [1234, 1234567, 1234567, 1000]),
+        (["1,234", "0,5", "1E-02"], [1.234, 0.5, 0.01]),
+        (["", "NA"], [None, None]),
+        (["true", "FALSE", "", "True"], [True, False, None, True]),
+        (["true", "false", "maybe"], ["true", "false", "maybe"]),
+        (["007", "1.50", "A", "B", "C", "0x1F"], ["007", "1.50", "A", "B", "C", "0x1F"]),
+        (["US", "NA", "DE", "null"], ["US", "NA", "DE", None]),
+        (["YES", "NA", "NO"], ["YES", None, "NO"]),
+        (["None", "Mild", "N/A"], ["None", "Mild", None]),
+        (["36 months", "60 months"], ["36 months", "60 months"]),
+        (["2024-01-31", "2024/2/1", "NA"], [*DAYS, None]),
+        (["31/01/2024", "01/02/2024"], DAYS),
+        (["1/31/24", "2/1/24"], DAYS),
+        (["01.02.2024"], DAYS[1:]),
+        (["31-Jan-24", "February 1, 2024"], DAYS),
+        (["2024年1月31日", "1 FEB 2024"], DAYS),
+        (
+            ["2024-01-31T23:59:58.25", "1/31/2024 12:05 AM", "1/31/2024 1:05 pm", "2024-01-31"],
+            [datetime(2024, 1, 31, *at) for at in [(23, 59, 58, 250000), (0, 5), (13, 5), ()]],
+        ),
+        (
+            ["2024-01-31T12:00:00Z", "2024-01-31 17:30:00+05:30", "2024-01-31 04:00-08"],
+            [datetime(2024, 1, 31, 12, tzinfo=UTC)] * 3,
+        ),
+    ],
+)
+def test_values(read, values, expected):
+    found = read(values)["x"].to_pylist()
+    assert found == expected
+    assert list(map(type, found)) == list(map(type, expected))
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (["1", "2", "3", "oops"], "line 5: 'oops' in column 'x' is not a number"),
+        (["1", "2", "0x1F"], "line 4: '0x1F' in column 'x' is not a number"),
+        (PRICES + ["-"] * 100, "line 22: '-' in column 'x' is not a number"),
+        ([f"{price} kg" for price in PRICES], "line 2: column 'x' holds numbers with a unit"),
+        (["1.5", "2,5"], "mixes decimal points and commas: '1.5'"),
+        (["5", "1,234"], "line 3: '1,234' in column 'x' can be a fraction or thousands"),
+        (["01/02/2024"], "can be day or month first, and no other value settles it; set csv.date"),
+        (["31/01/2024", "01/31/2024"], "mixes day and month first"),
+        (["2024-01-31", "2024-02-30"], "line 3: '2024-02-30' in column 'x' is not a date"),
+        (["2024-01-31 10:00Z", "2024-01-31 10:00"], "mixes times with and without a time zone"),
+    ],
+)
+def test_refusals(read, values, message):
+    with pytest.raises(DataError, match=re.escape(message)):
+        read(values)
+
+
+def test_an_option_settles_what_is_ambiguous(read):
+    with pytest.raises(DataError, match=r"set csv\.decimal"):
+        read(["1.234"], ";")
+    assert read(["1.234"], ";", csv=CsvOptions(decimal=","))["x"].to_pylist() == [1234]
+    assert read(["1.234"], ";", csv=CsvOptions(decimal="."))["x"].to_pylist() == [1.234]
+    assert read(["2/1/2024"], csv=CsvOptions(date_order="monthFirst"))["x"].to_pylist() == DAYS[1:]
+    with pytest.raises(DataError, match=r"'1\.5' in column 'x' does not fit csv\.decimal"):
+        read(["1.5"], csv=CsvOptions(decimal=","))
+
+
+def test_other_columns_settle_what_is_ambiguous(write):
+    table = read_table(write("a;b;c;d\n1.234;0,5;01/02/2024;31/01/2024\n"))
+    assert table.to_pylist() == [{"a": 1234, "b": 0.5, "c": DAYS[1], "d": DAYS[0]}]
+
+
+def test_text_columns_stay_as_written(read):
+    values = ["007", "12345678901234567890", "NA", " a "]
+    assert read([*values, ""], text=["X"])["x"].to_pylist() == [*values, None]
+
+
+@pytest.mark.parametrize(
+    ("training", "values", "expected"),
+    [
+        (["A", "B", "007"], ["007", "NA"], ["007", None]),
+        (["US", "NA"], ["NA"], ["NA"]),
+        (["1", "2"], ["1.5"], [1.5]),
+        (["0,5"], ["1,234"], [1.234]),
+        (["1/31/2024"], ["2/1/2024"], DAYS[1:]),
+        (["31/1/2024"], ["1/2/2024"], DAYS[1:]),
+    ],
+)
+def test_a_later_file_is_read_like_the_training_file(read, training, values, expected):
+    assert read(values, like=read(training).schema)["x"].to_pylist() == expected
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.bool_(), pa.date32(), pa.timestamp("us")])
+def test_an_empty_column_keeps_its_type_from_training(read, kind):
+    assert read(["", ""], like=pa.schema({"x": kind}))["x"].type == kind
+
+
+def test_a_column_that_was_numeric_must_be_so(read):
+    with pytest.raises(DataError, match="line 2: 'a' in column 'x' is not a number, as its values"):
+        read(["a", "b"], like=pa.schema({"x": pa.int32()}))
+
+
+SPELLINGS = [
+    "1",
+    "007",
+    "+5",
+    "1.234",
+    "1,234",
+    "0.5",
+    "0,5",
+    "1e3",
+    "9" * 19,
+    "",
+    "NA",
+    " 2",
+    "US",
+]
+
+
+@settings(max_examples=100)
+@given(st.lists(st.sampled_from(SPELLINGS), max_size=6), st.integers(2, 6), st.sampled_from(",;"))
+def test_the_outcome_does_not_depend_on_the_ranks(tmp_path_factory, values, ranks, delimiter):
+    path = tmp_path_factory.mktemp("types") / "a.csv"
+    path.write_text(column_text(values, delimiter))
+
+    def outcome(ranks):
+        try:
+            table = read_table(path, ranks)
+        except DataError as error:
+            return str(error)
+        return table, table.field("x").metadata
+
+    assert outcome(ranks) == outcome(1)
