@@ -16,6 +16,8 @@ OUTCOME_VARIABLE = "DISTTRAIN_OUTCOME_FILE"
 CLAIMS_VARIABLE = "DISTTRAIN_CLAIMS"
 # The bytes of memory that this rank may use. Its share of the machine when unset.
 MEMORY_VARIABLE = "DISTTRAIN_MEMORY"
+# The GPUs that this rank was given, and is to compute on. None when unset.
+GPUS_VARIABLE = "DISTTRAIN_GPUS"
 
 # The rest describes pods, which is no business of the program inside them.
 _WORKER_FIELDS = {"replicas", "data", "xgboost", "predict", "output", "seed", "run_policy"}

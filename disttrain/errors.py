@@ -30,6 +30,10 @@ class OutputError(JobError):
     reason = "BadOutput"
 
 
+class DeviceError(JobError):
+    reason = "NoGpu"
+
+
 class SupersededError(JobError):
     """A later attempt, or another job, has taken over the output."""
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from disttrain.environment import MEMORY_VARIABLE, RankEnvironment
+from disttrain.environment import GPUS_VARIABLE, MEMORY_VARIABLE, RankEnvironment
 from disttrain.errors import OutputError, UnavailableError
 from disttrain.reports import Result
 from disttrain_worker.gang.star import Gang
@@ -50,6 +50,10 @@ class Session:
         """The bytes that this rank may use."""
         machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return int(os.environ.get(MEMORY_VARIABLE) or machine // self.env.world_size)
+
+    @property
+    def gpus(self) -> int:
+        return int(os.environ.get(GPUS_VARIABLE) or 0)
 
     def on_master(self, compute: Callable[[], Any]) -> Any:
         """A JSON value that rank 0 computes for all."""
