@@ -1,0 +1,78 @@
+"""Turns pydantic's list of errors into the one that a user should mend first."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from disttrain.crd.schema import Schema
+from disttrain.job_file.dialect import FieldPath
+
+_EXPECTED = {
+    "bool_type": "true or false",
+    "dict_type": "a mapping of names to values",
+    "float_type": "a number",
+    "int_type": "a whole number",
+    "list_type": "a list, such as [a, b]",
+    "model_type": "a mapping of fields",
+    "string_type": "text",
+}
+
+
+def first_problem(error: ValidationError, schema: Schema, at: FieldPath) -> tuple[FieldPath, str]:
+    """The field and its problem, in a value of `schema` that stands at `at` in the manifest."""
+    # A misspelt field also leaves one missing, and the spelling is the cause.
+    details = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+    if details["type"] == "extra_forbidden":
+        return at + details["loc"], f"unknown field; {_hint(details['loc'], schema, at)}"
+    path = _within(details["loc"], schema)
+    if path != details["loc"]:  # the rest names one of several types that were tried
+        return at + path, "must be a single value"
+    return at + path, _in_words(details)
+
+
+def dotted(path: FieldPath) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:]
+
+
+def _in_words(details: ErrorDetails) -> str:
+    kind, value = details["type"], details["input"]
+    if kind == "missing":
+        return "this field is required"
+    if kind == "string_type" and isinstance(value, int | float):
+        return f"YAML read this as {str(value).lower()}, not as text; put it in quotes"
+    if kind in _EXPECTED:
+        return f"must be {_EXPECTED[kind]}" + (", not text" if isinstance(value, str) else "")
+    return details["msg"].removeprefix("Value error, ").replace("Input should", "must")
+
+
+def _within(path: FieldPath, node: Schema) -> FieldPath:
+    for depth, step in enumerate(path):
+        if "anyOf" in node and isinstance(step, str):
+            return path[:depth]
+        node = _child(node, step)
+    return path
+
+
+def _child(node: Schema, step: str | int) -> Schema:
+    child: Schema = node.get("items") or node.get("properties", {}).get(step, {})
+    return child
+
+
+def _hint(path: FieldPath, schema: Schema, at: FieldPath) -> str:
+    name, section = str(path[-1]), schema
+    for step in path[:-1]:
+        section = _child(section, step)
+    known = {field.lower(): field for field in section["properties"]}
+    if places := [place for place in _fields(schema, at) if place[-1] == name]:
+        return f"it belongs under {' or '.join(dotted(p[:-1]) or 'the top level' for p in places)}"
+    if close := get_close_matches(name.lower(), known, n=1, cutoff=0.7):
+        return f"did you mean {known[close[0]]}?"
+    return f"the fields here are {', '.join(known.values())}"
+
+
+def _fields(node: Schema, path: FieldPath) -> Iterator[FieldPath]:
+    for name, field in node.get("items", node).get("properties", {}).items():
+        yield (*path, name)
+        yield from _fields(field, (*path, name))
