@@ -1,0 +1,132 @@
+"""One attempt's processes: starting them, listening to them and stopping them."""
+
+import os
+import selectors
+import shutil
+import signal
+import socket
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from disttrain.local.controls import TICK_SECONDS, Clock
+from disttrain.local.custody import Custody
+from disttrain.local.display import Display
+from disttrain.local.launch import LOOPBACK, Launch
+from disttrain.local.logs import Log
+from disttrain.local.verdict import Facts
+from disttrain.reports import MAX_OUTCOME_BYTES, Ending, Outcome, Result
+from disttrain.restarts import RankEnd
+
+
+@dataclass(frozen=True)
+class _Rank:
+    process: subprocess.Popen[bytes]
+    outcome_file: Path
+    log: Log
+
+
+class Attempt:
+    def __init__(self, launch: Launch, custody: Custody, clock: Clock, display: Display) -> None:
+        self.facts = Facts(running=set(), heard_at=clock.now())
+        self.result: Result | None = None
+        self._launch, self._custody, self._clock, self._display = launch, custody, clock, display
+        self._ranks: dict[int, _Rank] = {}
+        self._outputs = selectors.DefaultSelector()
+
+    def start(self, number: int) -> None:
+        with socket.create_server((LOOPBACK, 0)) as probe:
+            port = probe.getsockname()[1]
+        for rank in range(self._launch.job.spec.replicas):
+            folder, command = self._custody.scratch / str(rank), self._launch.command(rank)
+            try:
+                (folder / "tmp").mkdir(parents=True)
+                variables = self._launch.variables(number, rank, port, folder)
+                process = self._custody.start(command, variables)
+            except (OSError, ValueError) as error:
+                message = f"cannot start {command[0]!r}: {getattr(error, 'strerror', error)}"
+                outcome = Outcome(ending=Ending.FATAL, reason="StartError", message=message)
+                self.facts.ends.append(RankEnd(rank, datetime.now(UTC), outcome=outcome))
+                return
+            assert process.stdout is not None
+            self._outputs.register(process.stdout, selectors.EVENT_READ, rank)
+            log = Log(of_worker=self._launch.job.spec.command is None)
+            self._ranks[rank] = _Rank(process, folder / "outcome", log)
+            self.facts.running.add(rank)
+
+    def listen(self) -> None:
+        """Wait for news, a tick at most."""
+        self._read(TICK_SECONDS)
+        for rank in sorted(self.facts.running):
+            if (code := self._ranks[rank].process.poll()) is not None:
+                self._note_exit(rank, 128 - code if code < 0 else code)
+        self._show()
+
+    def stop(self, impatient: Callable[[], bool]) -> None:
+        """Leave no process. Those that still work get time to save a checkpoint."""
+        if self.facts.running:
+            self._custody.send(signal.SIGTERM)
+            self._custody.send(signal.SIGCONT)
+            deadline = self._clock.now() + self._launch.grace_seconds
+            # An open output means that a program is still saving, though its shell has gone.
+            while self.facts.running or self._outputs.get_map():
+                if impatient() or self._clock.now() >= deadline:
+                    break
+                self.listen()
+        self._custody.kill()
+        deadline = self._clock.now() + 1  # something out of our reach could write for ever
+        while self._read(0) and self._clock.now() < deadline:
+            pass
+        self._show()
+        self._outputs.close()
+        for folder in self._custody.scratch.iterdir():
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def log_tail(self, rank: int) -> list[str]:
+        return list(self._ranks[rank].log.tail) if rank in self._ranks else []
+
+    def _read(self, timeout: float) -> bool:
+        ready = self._outputs.select(timeout)
+        now = self._clock.now()
+        for key, _ in ready:
+            rank, data = self._ranks[key.data], os.read(key.fd, 1 << 16)
+            rank.log.feed(data, now)
+            if not data:
+                self._outputs.unregister(key.fileobj)
+                assert rank.process.stdout is not None
+                rank.process.stdout.close()
+            if key.data == 0:
+                old, new = self.facts.progress, rank.log.progress
+                if (old and old.awaiting) != (new and new.awaiting):
+                    self.facts.awaiting_since = now
+                self.facts.heard_at, self.facts.progress = now, new
+        return bool(ready)
+
+    def _note_exit(self, rank: int, code: int) -> None:
+        self.facts.running.remove(rank)
+        outcome = _outcome_in(self._ranks[rank].outcome_file)
+        if code:
+            if not self.facts.ends:
+                self.facts.broken_at = self._clock.now()
+            self.facts.ends.append(RankEnd(rank, datetime.now(UTC), code, outcome))
+        elif rank == 0:
+            self.facts.heard_at = self._clock.now()
+            self.result = outcome.result if outcome else None
+
+    def _show(self) -> None:
+        now = self._clock.now()
+        for number, rank in self._ranks.items():
+            code = rank.process.returncode
+            if lines := rank.log.take(now, failed=bool(code), ended=code is not None):
+                self._display.output(number, lines)
+        self._display.progress(self.facts.progress, now)
+
+
+def _outcome_in(file: Path) -> Outcome | None:
+    try:
+        with file.open(errors="replace") as stream:
+            return Outcome.parse(stream.read(MAX_OUTCOME_BYTES))
+    except FileNotFoundError:
+        return None

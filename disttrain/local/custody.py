@@ -1,0 +1,60 @@
+"""Holds a run's processes and scratch folder, so that neither outlasts it."""
+
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from disttrain.local import descendants
+
+
+class Custody:
+    def __init__(self, job_id: str) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix="disttrain-"))
+        self._marker = f"DISTTRAIN_JOB_ID={job_id}"
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._guardian = subprocess.Popen(
+            [sys.executable, "-I", "-S", descendants.__file__, self._marker, self.scratch],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def start(self, command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        # In a session of its own, a rank is signalled as a whole, and never by the terminal.
+        process = subprocess.Popen(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        self._processes.append(process)
+        self._tell_guardian()
+        return process
+
+    def send(self, number: signal.Signals) -> None:
+        descendants.signal_all(self._groups, self._marker, number)
+
+    def kill(self) -> None:
+        descendants.kill_all(self._groups, self._marker)
+        while self._processes:
+            self._processes.pop().wait()
+        self._tell_guardian()
+
+    def close(self) -> None:
+        """The guardian takes the end of its input as the order to clear up."""
+        self._guardian.communicate()
+
+    @property
+    def _groups(self) -> set[int]:
+        return {process.pid for process in self._processes}
+
+    def _tell_guardian(self) -> None:
+        assert self._guardian.stdin is not None
+        with suppress(BrokenPipeError):
+            self._guardian.stdin.write(f"{' '.join(map(str, self._groups))}\n".encode())

@@ -1,0 +1,102 @@
+"""What each rank is started with: the command, variables and sizes that its pod would have."""
+
+import os
+import shlex
+import sys
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from disttrain.environment import (
+    CLAIMS_VARIABLE,
+    HOST_VARIABLE,
+    MEMORY_VARIABLE,
+    OUTCOME_VARIABLE,
+    WORKER_MODULE,
+    RankEnvironment,
+    thread_variables,
+)
+from disttrain.errors import JobError
+from disttrain.job import Job
+from disttrain.pods import Gang, build_pod
+from disttrain.pods.templates import trainer_of, user_template
+from disttrain.pods.variables import sizing_variables
+
+LOOPBACK = "127.0.0.1"
+_WORKER_LIBRARIES = ("joblib", "numpy", "pyarrow", "xgboost")
+# Our worker may need a pod's whole grace period for its checkpoint; a command gets Docker's.
+_WORKER_GRACE_SECONDS, _COMMAND_GRACE_SECONDS = 30, 10
+
+
+@dataclass(frozen=True)
+class Launch:
+    job: Job
+    claims: Path
+    cores: int
+    job_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+
+    def command(self, rank: int) -> list[str]:
+        if self.job.spec.command is None:
+            return [sys.executable, "-m", WORKER_MODULE]
+        args = self._trainer(rank).get("args", [])
+        return [*self.job.spec.command, *map(str, args if isinstance(args, list) else [args])]
+
+    def variables(self, attempt: int, rank: int, port: int, folder: Path) -> dict[str, str]:
+        """`folder` is the rank's own, for its temporary files and its outcome."""
+        spec, name = self.job.spec, self.job.metadata.name
+        identity = RankEnvironment(spec, name, self.job_id, attempt, rank, LOOPBACK, port)
+        written = self._trainer(rank).get("env", [])
+        return {
+            **os.environ,
+            # So that `python` means something where only this environment has that name.
+            "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
+            "PYTHONUNBUFFERED": "1",
+            **self._sizes(rank),
+            **{v["name"]: str(v.get("value", "")) for v in written if "valueFrom" not in v},
+            **identity.to_variables(),
+            HOST_VARIABLE: LOOPBACK,
+            CLAIMS_VARIABLE: str(self.claims.absolute()),
+            OUTCOME_VARIABLE: str(folder / "outcome"),
+            "TMPDIR": str(folder / "tmp"),
+        }
+
+    @property
+    def grace_seconds(self) -> float:
+        default = _COMMAND_GRACE_SECONDS if self.job.spec.command else _WORKER_GRACE_SECONDS
+        written = user_template(self.job.spec, 0)["spec"].get("terminationGracePeriodSeconds")
+        return written if isinstance(written, int) else default
+
+    def _trainer(self, rank: int) -> dict[str, Any]:
+        return trainer_of(user_template(self.job.spec, rank))
+
+    def _sizes(self, rank: int) -> dict[str, str]:
+        """An equal share of the machine, unless the job's resources say less."""
+        replicas = self.job.spec.replicas
+        sizes = sizing_variables(build_pod(Gang(self.job, attempt=1), rank))
+        asked = {size["name"]: size["value"] for size in sizes if "value" in size}
+        threads = max(1, self.cores // replicas)
+        variables = thread_variables(min(threads, int(asked.get("OMP_NUM_THREADS", threads))))
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // replicas
+        if int(asked.get(MEMORY_VARIABLE, memory)) < memory:
+            variables[MEMORY_VARIABLE] = asked[MEMORY_VARIABLE]
+        return variables
+
+
+def check_worker_installed() -> None:
+    if missing := [library for library in _WORKER_LIBRARIES if find_spec(library) is None]:
+        install = shlex.join([sys.executable, "-m", "pip", "install", "disttrain[worker]"])
+        raise JobError(f"this job needs {', '.join(missing)}; install them with\n  {install}")
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may run on, within a container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError):
+            quota, period = " ".join((cgroup / file).read_text() for file in files).split()
+            if quota.isdigit():
+                return max(1, min(cores, int(quota) // int(period)))
+    return cores

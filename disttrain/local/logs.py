@@ -1,0 +1,58 @@
+"""One rank's output, sorted into progress, lines to show, and a tail for a post-mortem."""
+
+import re
+from collections import deque
+
+from disttrain.reports import PROGRESS_PREFIX, Progress
+
+TAIL_LINES = 20
+_LONGEST_LINE_BYTES = 1 << 16
+_CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Our worker logs its failure and exits. The run's one closing message says the same.
+_LAST_WORDS = ("error: ", "The rank crashed.")
+_LAST_WORDS_SECONDS = 5.0
+
+
+def printable(text: str) -> str:
+    """Text that cannot move the cursor or give the terminal orders."""
+    return _CONTROLS.sub("", text)
+
+
+class Log:
+    def __init__(self, *, of_worker: bool) -> None:
+        self.progress: Progress | None = None
+        self.tail: deque[str] = deque(maxlen=TAIL_LINES)
+        self._of_worker = of_worker
+        self._partial = b""
+        self._ready: list[str] = []
+        self._held: list[str] = []
+        self._held_at = 0.0
+
+    def feed(self, data: bytes, now: float) -> None:
+        """Empty data marks the end of the output."""
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        if self._partial and (not data or len(self._partial) > _LONGEST_LINE_BYTES):
+            lines.append(self._partial)
+            self._partial = b""
+        for line in lines:
+            self._add(line.decode(errors="replace"), now)
+
+    def take(self, now: float, *, failed: bool, ended: bool) -> list[str]:
+        """The lines to show now. What looked like last words is shown if the rank lives on."""
+        if not failed and (ended or now - self._held_at > _LAST_WORDS_SECONDS):
+            self._ready, self._held = self._ready + self._held, []
+        lines, self._ready = self._ready, []
+        return lines
+
+    def _add(self, line: str, now: float) -> None:
+        if progress := Progress.from_line(line):
+            self.progress = progress
+            if not (line := line.partition(PROGRESS_PREFIX)[0]):
+                return
+        # Of a bar that redraws itself, keep the last state.
+        line = printable(line.rstrip("\r").rpartition("\r")[2])
+        self.tail.append(line)
+        if not self._held:
+            self._held_at = now
+        held = self._held or (self._of_worker and line.startswith(_LAST_WORDS))
+        (self._held if held else self._ready).append(line)

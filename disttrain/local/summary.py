@@ -1,0 +1,44 @@
+"""A run's last words."""
+
+from disttrain.job import Job
+from disttrain.local.display import metrics
+from disttrain.reports import Result
+from disttrain.restarts import Cause, Fault
+
+
+def success(job: Job, result: Result | None, seconds: float, restarts: int) -> str:
+    heading = f"{job.metadata.name} succeeded in {duration(seconds)}"
+    if restarts:
+        heading += f", after {counted(restarts, 'restart')}"
+    facts = {"output": job.spec.output or ""}
+    if result:
+        facts = {
+            "output": result.output,
+            "rows": ", ".join(f"{count:,} {table}" for table, count in result.rows.items()),
+            "rounds": f"{result.rounds:,}" if result.rounds else "",
+            **{table: metrics(values) for table, values in result.metrics.items()},
+        }
+    lines = [f"  {name:<10}  {value}" for name, value in facts.items() if value]
+    return "\n".join([heading, *lines])
+
+
+def failure(job: Job, cause: Cause, attempts: int, log_tail: list[str]) -> str:
+    heading = f"error: {job.metadata.name} failed"
+    if cause.fault is Fault.FATAL:
+        return f"{heading} ({cause.reason}, rank {cause.rank}): {cause.message}"
+    limit = f"{counted(attempts, 'attempt')}, backoffLimit {job.spec.run_policy.backoff_limit}"
+    lines = [f"{heading} ({cause.reason}; {limit}): {cause.message}"]
+    if log_tail:
+        lines += [f"The end of rank {cause.rank}'s log:", *(f"  {line}" for line in log_tail)]
+    return "\n".join(lines)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"

@@ -1,0 +1,86 @@
+"""The local runner's pure parts, in virtual time."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from disttrain.job import JobSpec
+from disttrain.local.controls import Clock
+from disttrain.local.display import Display
+from disttrain.local.launch import usable_cores
+from disttrain.local.logs import Log
+from disttrain.local.verdict import Facts, judge
+from disttrain.reports import Ending, Outcome, Progress
+from disttrain.restarts import RankEnd
+from tests.support.job_cases import training
+
+POLICY = {"stallTimeoutSeconds": 5}
+WORKER = JobSpec.model_validate(training(replicas=3, runPolicy=POLICY)["spec"])
+PROGRAM = JobSpec.model_validate({"command": ["true"], "replicas": 3, "runPolicy": POLICY})
+FITTING = Progress(stage="training")
+
+
+@pytest.mark.parametrize(
+    ("spec", "facts", "sound_at", "stalled_at", "culprit"),
+    [
+        (WORKER, Facts({0, 1}, 0, FITTING), 4, 5, 0),
+        (PROGRAM, Facts({0, 1}, 0, FITTING), 4, 5, 0),
+        (WORKER, Facts({0, 1}, 0), 29, 30, 0),
+        (WORKER, Facts({0, 1, 2}, 29, Progress(stage="meeting", awaiting=2)), 29, 30, 2),
+        (WORKER, Facts({2}, 0, FITTING), 29, 30, 2),
+    ],
+    ids=["master", "program", "before its first word", "never met", "outlasting the master"],
+)
+def test_a_frozen_rank_is_named(spec, facts, sound_at, stalled_at, culprit):
+    assert judge(spec, facts, sound_at) is None
+    cause = judge(spec, facts, stalled_at)
+    assert (cause.reason, cause.rank) == ("Stalled", culprit)
+
+
+@pytest.mark.parametrize("facts", [Facts({0, 1}, 0), Facts({1}, 0, FITTING)])
+def test_a_program_owes_no_heartbeat_that_it_never_promised(facts):
+    assert judge(PROGRAM, facts, 1e6) is None
+
+
+def test_a_provisional_cause_stands_when_no_other_comes():
+    end = RankEnd(0, datetime.now(UTC), 75, Outcome(ending=Ending.PEER_LOST, culprit=1))
+    assert judge(WORKER, Facts({1}, 0, ends=[end]), 29) is None
+    assert judge(WORKER, Facts({1}, 0, ends=[end]), 30).rank == 1
+
+
+def test_the_clock_skips_a_suspension():
+    clock = Clock(iter([0, 0.25, 3600]).__next__)
+    assert [clock.now(), clock.now()] == [0.25, 0.75]
+
+
+def test_a_log_is_split_into_progress_and_harmless_lines():
+    log = Log(of_worker=False)
+    data = f"\x1b[2Jcafé\r\n1%\r99%\nhalf{FITTING.to_line()}\n".encode() + b"\xff last"
+    for byte in [*(data[i : i + 1] for i in range(len(data))), b""]:
+        log.feed(byte, 0)
+    assert log.take(0, failed=False, ended=True) == ["café", "99%", "half", "\ufffd last"]
+    assert log.progress == FITTING
+
+
+def test_the_workers_last_words_are_held_back_only_if_they_were_its_last():
+    log = Log(of_worker=True)
+    log.feed(b"Rows: 5\nerror: 0.3\nmore\n", 10)
+    assert log.take(11, failed=False, ended=False) == ["Rows: 5"]
+    assert log.take(99, failed=True, ended=True) == []
+    assert log.take(99, failed=False, ended=False) == ["error: 0.3", "more"]
+
+
+def test_a_night_of_progress_makes_a_short_log(capsys):
+    display = Display(WORKER)
+    for second in range(8 * 3600):
+        display.progress(Progress(stage="fit", step=second, metrics={"auc": 0.5}), second)
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[:2] == ["fit 0 auc=0.5", "fit 2 auc=0.5"] and 480 <= len(lines) < 540
+
+
+def test_a_containers_quota_limits_the_cores(tmp_path):
+    unlimited = usable_cores(tmp_path)
+    (tmp_path / "cpu.max").write_text("max 100000\n")
+    assert usable_cores(tmp_path) == unlimited
+    (tmp_path / "cpu.max").write_text("50000 100000\n")
+    assert usable_cores(tmp_path) == 1
