@@ -28,6 +28,7 @@ SAVED = {
     "title": f'Prices "2024\n\ncity,price,n\n{BODY}',
     "padded title": f"Prices,,\n,,\ncity,price,n\n{BODY}",
     "export details": f"By,me\nOn,2024-01-01\n\ncity,price,n\n{BODY}",
+    "comments": f"# Prices\n# By me, today\ncity,price,n\n{BODY}",
     "sep line": f"sep=,\ncity,price,n\n{BODY}",
     "trailing delimiter": f"city,price,n\n{BODY}".replace("\n", ",\n"),
     "pandas index": ',city,price,n\n0,Köln,1234.5,1\n1,"a, b",-2.25,2\n2,,,3\n',

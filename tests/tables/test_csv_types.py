@@ -110,6 +110,11 @@ def test_other_columns_settle_what_is_ambiguous(write):
     assert table.to_pylist() == [{"a": 1234, "b": 0.5, "c": DAYS[1], "d": DAYS[0]}]
 
 
+def test_categorical_columns_are_tidy_text(read):
+    found = read(["007", " 1", "2", "3+", "?", "NA"], categorical=["x"])["x"].to_pylist()
+    assert found == ["007", "1", "2", "3+", None, None]
+
+
 def test_text_columns_stay_as_written(read):
     values = ["007", "12345678901234567890", "NA", " a "]
     assert read([*values, ""], text=["X"])["x"].to_pylist() == [*values, None]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 BATCH_BYTES = 8 << 20
+_MAX_WAITING = 256  # a batch of one row takes far more memory than its bytes
 
 
 def rebatch(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -25,6 +26,8 @@ def rebatch(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             continue
         waiting.append(batch)
         waiting_bytes += size
+        if len(waiting) == _MAX_WAITING:
+            waiting = [_joined(waiting)]
         if waiting_bytes >= BATCH_BYTES // 4:  # heavy enough not to be worth a copy
             yield _joined(waiting)
             waiting, waiting_bytes = [], 0

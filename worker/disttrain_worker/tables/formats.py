@@ -36,7 +36,9 @@ _FOREIGN = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data itself",
     rb"(?s)[^\n]*\0": "not a text file",
 }
-_LIBSVM = re.compile(rb"(\xef\xbb\xbf)?(\s*#.*\n|\s*[-+\d.]+\s*\n)*\s*[-+\d.]\S*[ \t]+(qid|\d+):\S")
+_LIBSVM = re.compile(
+    rb"(\xef\xbb\xbf)?(\s*#.*\n|\s*[-+\d.]+\s*\n)*+\s*[-+\d.]\S*[ \t]+(qid|\d+):\S"
+)
 
 
 def codec_of(location: str) -> str | None:

@@ -29,17 +29,20 @@ def open_shard(
     optional: Sequence[str] = (),
     ignore: Sequence[str] = (),
     text: Sequence[str] = (),
+    categorical: Sequence[str] = (),
     like: pa.Schema | None = None,
 ) -> Shard:
     """This rank's range of the table's rows. Collective: all ranks call it, and fail, together.
 
     The shards, in rank order, are the same table for any number of ranks. They hold `columns`
     (all, by default) and those of `optional` that exist, less `ignore`, under the table's own
-    names and in its order. In text files, `text` columns stay exactly as written, and those in
-    `like` are read as they were in training.
+    names and in its order. In text files, `text` columns stay exactly as written; `categorical`
+    ones are text whatever they hold, without stray spaces and with `?` and its kin as nulls; and
+    those in `like` are read as they were in training.
     """
     selection = Selection(columns, optional, ignore, partition_names(listing.partitions))
-    request = Request(selection, csv, tuple(text), pa.schema([]) if like is None else like)
+    like = pa.schema([]) if like is None else like
+    request = Request(selection, csv, tuple(text), tuple(categorical), like)
     if listing.format == "sklearn":
         return open_bundled(listing.locations[0], peers, request)
     if listing.format == "odps":

@@ -74,7 +74,8 @@ def _values(name: str, partitions: list[Partition], origins: Origins) -> pa.Arra
 
 def _typed(name: str, values: pa.Array, request: Request) -> pa.Array:
     trained = request.trained(name)
-    if request.is_text(name) or (trained is not None and trained.type == pa.string()):
+    was_text = trained is not None and trained.type == pa.string()
+    if was_text or request.is_text(name) or request.is_categorical(name):
         return values
     for kind, pattern in _TYPES.items():
         if matches(values.drop_null(), pattern).all():

@@ -14,10 +14,14 @@ class Request:
     selection: Selection
     csv: CsvOptions
     text: tuple[str, ...]
+    categorical: tuple[str, ...]
     like: pa.Schema
 
     def is_text(self, name: str) -> bool:
         return self._text.find(name) is not None
+
+    def is_categorical(self, name: str) -> bool:
+        return self._categorical.find(name) is not None
 
     def trained(self, name: str) -> pa.Field | None:
         """The column as training saw it."""
@@ -27,6 +31,10 @@ class Request:
     @cached_property
     def _text(self) -> Names:
         return Names(self.text)
+
+    @cached_property
+    def _categorical(self) -> Names:
+        return Names(self.categorical)
 
     @cached_property
     def _like(self) -> Names:

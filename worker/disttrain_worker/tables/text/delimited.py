@@ -146,6 +146,7 @@ class _Parser:
             return as_strings(fields, name, first)
         evidence = self._evidence[name]
         numeric = name not in self._unconverted and evidence.counts.keys() <= {"number"}
+        numeric &= not self._request.is_categorical(name)
         if numeric and (values := evidence.take_plain(fields, first)) is not None:
             self.converted.add(name)
             return values

@@ -103,15 +103,18 @@ def _header_index(rows: list[_Row]) -> int:
         if len(row.cells) != width or row.filled <= used // 2 or not _are_names(row.cells):
             continue
         gap = max((at for at in range(index) if not rows[at].filled), default=0)
-        sparse = all(
-            above.filled <= used // 2 and not _is_index(above) for above in rows[gap:index]
-        )
-        set_apart = all(above.filled < row.filled for above in rows[:gap])
+        sparse = all(_is_title(above, used) for above in rows[gap:index])
+        set_apart = all(above.filled < row.filled and not _is_index(above) for above in rows[:gap])
         if sparse and set_apart:
             return index
         if not sparse:
             break
     return first
+
+
+def _is_title(row: _Row, columns: int) -> bool:
+    comment = row.filled < columns and "".join(row.cells).startswith("#")
+    return comment or (row.filled <= columns // 2 and not _is_index(row))
 
 
 def _is_index(row: _Row) -> bool:

@@ -18,6 +18,7 @@ from disttrain_worker.tables.text.splitting import EndlessRowError, WrongGuessEr
 from disttrain_worker.tables.text.streams import Text
 
 _PREFIX_BYTES = 1 << 20
+_WIDE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -94,15 +95,16 @@ class Scan:
             raise failure
 
     def _feed(self, parser: Parser, origins: Origins, lines: dict[int, int]) -> None:
-        """Rows of small files are parsed together, as each call has a cost for every column."""
+        """Small files and wide rows are parsed many at once: each call pays for every column."""
         waiting: list[bytes] = []
         size = parsed = 0
         current = Layout(Dialect(""))
         for span, text in zip(self._spans, ahead(self._open, self._spans), strict=True):
             layout = parser.layout(text)
+            limit = max(streams.PIECE_BYTES, min(len(layout.names) * 4096, _WIDE_BYTES))
             alike = (layout.dialect, layout.names) == (current.dialect, current.names)
             for data, first_row in self._blocks(span, text, layout, origins, lines):
-                if waiting and (not alike or size + len(data) > streams.PIECE_BYTES):
+                if waiting and (not alike or size + len(data) > limit):
                     parser.parse(b"".join(waiting), first_row - parsed, current)
                     waiting, size, parsed = [], 0, first_row
                 waiting.append(data)

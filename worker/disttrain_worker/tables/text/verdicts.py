@@ -35,7 +35,10 @@ def decide(
         for name, field in trained.items()
         if preset(name, request) is None
     ]
-    kinds = {column.name: column.kind() for column in columns}
+    kinds = {
+        column.name: "word" if request.is_categorical(column.name) else column.kind()
+        for column in columns
+    }
     # A column that is ambiguous by itself is written like the others of its kind.
     proven = {
         spelling
@@ -78,7 +81,7 @@ class _Column:
         """A column of mostly numbers, or dates, is one; its other values are mistakes."""
         counts = {kind: self.evidence.counts.get(kind, 0) for kind in KINDS}
         total = sum(counts.values())
-        kind = self.trained and _kind_of(self.trained.type)
+        kind = _kind_of(self.trained.type) if self.trained else None
         if kind == "boolean" and counts["number"] == total > 0:
             kind = "number"  # 0 and 1
         if kind is None:
