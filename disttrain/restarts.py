@@ -14,6 +14,7 @@ _OWN_DEATHS = {
     128 + number
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL)
 }
+_DISRUPTIONS_IN_WORDS = {"PodDeleted": "had its pod deleted", "NodeLost": "lost its node"}
 
 
 class Fault(StrEnum):
@@ -75,7 +76,8 @@ def _cause_of(end: RankEnd) -> Cause:
     if outcome and outcome.ending is Ending.FATAL:
         return Cause(Fault.FATAL, rank, outcome.reason, outcome.message)
     if end.disruption:
-        return Cause(Fault.DISRUPTION, rank, end.disruption, f"rank {rank}: {end.disruption}")
+        words = _DISRUPTIONS_IN_WORDS.get(end.disruption, f"was {end.disruption.lower()}")
+        return Cause(Fault.DISRUPTION, rank, end.disruption, f"rank {rank} {words}")
     if end.oom_killed:
         return Cause(Fault.CRASH, rank, "OOMKilled", f"rank {rank} ran out of memory")
     if outcome is None or outcome.ending is Ending.SUCCEEDED:

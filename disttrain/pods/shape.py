@@ -7,7 +7,7 @@ from pydantic import AfterValidator, ConfigDict, Field
 from disttrain.pods.quantities import parse_quantity
 from disttrain.record import Record
 
-# `kubectl get -o yaml` prints a null creationTimestamp, and a null removes one of our labels.
+# A null removes a field of the layer below.
 _Texts = dict[str, str | None]
 _Quantities = dict[str, Annotated[Any, AfterValidator(parse_quantity)] | None]
 
@@ -49,7 +49,7 @@ class _Toleration(_Part):
     key: str | None = None
 
 
-class ResourcesShape(_Part):
+class _Resources(_Part):
     requests: _Quantities | None = None
     limits: _Quantities | None = None
 
@@ -57,7 +57,7 @@ class ResourcesShape(_Part):
 class _Container(_Named):
     env: list[_Named] | None = None
     ports: list[_Port] | None = None
-    resources: ResourcesShape | None = None
+    resources: _Resources | None = None
     security_context: _Security | None = None
     volume_mounts: list[_Mount] = []
     working_dir: str | None = None
@@ -66,7 +66,7 @@ class _Container(_Named):
 class _Spec(_Part):
     containers: list[_Container] = []
     init_containers: list[_Container] | None = None
-    resources: ResourcesShape | None = None
+    resources: _Resources | None = None
     security_context: _Security | None = None
     tolerations: list[_Toleration] | None = None
     volumes: list[_Volume] = []
@@ -77,7 +77,7 @@ class _Metadata(_Part):
 
     labels: _Texts = {}
     annotations: _Texts | None = None
-    creation_timestamp: None = None
+    creation_timestamp: None = None  # as older versions of kubectl print it
 
 
 class TemplateShape(_Part):

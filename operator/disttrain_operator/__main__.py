@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+from datetime import UTC, datetime
 
 import kopf
 from aiohttp import web
@@ -17,7 +18,8 @@ from disttrain_operator.watch import watch
 
 async def serve(config: Config) -> None:
     transport = await ClientTransport.connect()
-    controller, ready = Controller(Api(transport), config), asyncio.Event()
+    controller = Controller(Api(transport), config, clock=lambda: datetime.now(UTC))
+    ready = asyncio.Event()
     endpoints = web.AppRunner(build_endpoints(controller, ready), access_log=None)
     await endpoints.setup()
     await web.TCPSite(endpoints, port=config.port).start()

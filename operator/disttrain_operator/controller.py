@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 
 from disttrain_operator import metrics
@@ -26,10 +26,6 @@ _RESYNC_SHARE = 0.02  # of our time, however many jobs there are
 _STUCK_SECONDS = 600
 
 
-def _now() -> datetime:
-    return datetime.now(UTC)
-
-
 async def _persist(listing: Callable[[], Awaitable[object]]) -> None:
     while True:
         try:
@@ -41,13 +37,13 @@ async def _persist(listing: Callable[[], Awaitable[object]]) -> None:
 
 
 class Controller:
-    def __init__(self, api: Api, config: Config) -> None:
+    def __init__(self, api: Api, config: Config, clock: Callable[[], datetime]) -> None:
         self._api, self._config = api, config
         self._queue = WorkQueue()
         self._leading = False
-        self.cache = Cache(_now, self._enqueue)
-        self._probes = Probes(api, _now, self._enqueue)
-        self._reconciler = Reconciler(api, self.cache, self._probes, config.image, _now)
+        self.cache = Cache(clock, self._enqueue)
+        self._probes = Probes(api, clock, self._enqueue)
+        self._reconciler = Reconciler(api, self.cache, self._probes, config.image, clock)
         self._lease = Lease(
             api, config.lease_namespace, config.lease_name, config.identity, Timing()
         )

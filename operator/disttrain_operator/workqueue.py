@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ class WorkQueue:
 
     @property
     def longest_running_seconds(self) -> float:
-        now = time.monotonic()
+        now = asyncio.get_running_loop().time()
         return now - min(self._busy.values(), default=now)
 
     def add(self, key: str) -> None:
@@ -52,7 +51,7 @@ class WorkQueue:
         while True:
             key = await self._ready.get()
             self._wanted.discard(key)
-            self._busy[key] = time.monotonic()
+            self._busy[key] = asyncio.get_running_loop().time()
             try:
                 await handle(key)
                 self._failures.pop(key, None)

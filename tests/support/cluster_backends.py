@@ -68,6 +68,9 @@ class Bare:
     def load(self, reference):
         run(self.script, "load", reference)
 
+    def restart_api(self):
+        run(self.script, "restart-api")
+
     def ctr(self, *arguments):
         return run(self.script, "ctr", *arguments)
 
@@ -135,6 +138,11 @@ class Kind:
 
     def load(self, reference):
         run("kind", "load", "docker-image", reference, "--name", self.name)
+
+    def restart_api(self):
+        ready = "kubectl --kubeconfig /etc/kubernetes/admin.conf get --raw /readyz"
+        stop = "crictl stop --timeout 0 $(crictl ps --quiet --name kube-apiserver)"
+        self._on_node("sh", "-c", f"{stop} && until {ready}; do sleep 1; done")
 
     def ctr(self, *arguments):
         return self._on_node("ctr", "-n", "k8s.io", *arguments)

@@ -12,6 +12,7 @@
 #   build NAME ARGS...       build an image (ARGS go to buildah bud) and print its reference
 #   up [--no-node]           start; --no-node leaves out the kubelet, for scale tests
 #   running                  succeed if the cluster is up
+#   restart-api              kill the API server, and wait until it is back
 #   load IMAGE               copy a built image onto the node
 #   ctr ARGS...              talk to the node's containerd
 #   exec CMD...              run CMD on the cluster's network, with kubectl and helm
@@ -99,6 +100,12 @@ cmd_exec() {
   KUBECONFIG=$STATE/kubeconfig nsenter -t "$(<"$STATE/pid")" --net --wd="$PWD" -- "$@"
 }
 
+cmd_restart-api() {
+  echo >"$STATE/restart-api"
+  sleep 1
+  await "the API server" cmd_exec kubectl get --raw /readyz
+}
+
 cmd_up() {
   cmd_down
   mkdir -p "$STATE"/{log,cni,pki,volumes}
@@ -164,6 +171,20 @@ isolate() {
   done
 }
 
+keep_api_server() { # starts it again whenever someone writes to the pipe
+  while true; do
+    spawn kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE_IP \
+      --tls-cert-file=pki/crt --tls-private-key-file=pki/key --token-auth-file=pki/tokens \
+      --authorization-mode=RBAC --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
+      --service-cluster-ip-range=10.96.0.0/16 \
+      --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=pki/key \
+      --service-account-signing-key-file=pki/key --kubelet-preferred-address-types=InternalIP
+    read -r <restart-api
+    kill -9 $!
+    sleep 10 # longer than a leader holds its lease unrenewed
+  done
+}
+
 start_control_plane() {
   local token
   token=$(openssl rand -hex 16)
@@ -177,12 +198,8 @@ start_control_plane() {
   kubectl config use-context test
   mkdir /run/etcd
   spawn etcd --data-dir /run/etcd
-  spawn kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE_IP \
-    --tls-cert-file=pki/crt --tls-private-key-file=pki/key --token-auth-file=pki/tokens \
-    --authorization-mode=RBAC --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
-    --service-cluster-ip-range=10.96.0.0/16 \
-    --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=pki/key \
-    --service-account-signing-key-file=pki/key --kubelet-preferred-address-types=InternalIP
+  mkfifo restart-api
+  keep_api_server &
   await "the API server" kubectl get --raw /readyz
   spawn kube-controller-manager --kubeconfig=kubeconfig --leader-elect=false \
     --service-account-private-key-file=pki/key --root-ca-file=pki/crt \

@@ -11,6 +11,11 @@ def job(name, **spec):
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
 
 
+def script(name, text, replicas=2, **spec):
+    """A job that runs a shell script on each rank."""
+    return job(name, command=["sh", "-c", text], replicas=replicas, **spec)
+
+
 def _object(kind, name, **fields):
     return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
 
@@ -102,6 +107,25 @@ class Namespace:
 
     def secret(self, name, values):
         self.apply(_object("Secret", name, stringData=values))
+
+    def evict(self, pod):
+        """As `kubectl drain` does."""
+        eviction = _object("Eviction", pod, apiVersion="policy/v1")
+        path = f"/api/v1/namespaces/{self.name}/pods/{pod}/eviction"
+        self.kubectl("create", "--raw", path, "-f", "-", stdin=json.dumps(eviction))
+
+    def wait_for(self, job_name, **fields):
+        """Return the job's status once it has these values."""
+
+        def reached():
+            status = self.status(job_name)
+            return status if fields.items() <= status.items() else None
+
+        return self.wait_until(reached, f"{job_name} to have {fields}")
+
+    def pod_name(self, job_name, rank, attempt=1):
+        (pod,) = self.pods(job_name, rank=rank, attempt=attempt)
+        return pod["metadata"]["name"]
 
     def signal(self, pod, signal, container="trainer"):
         """Signal a container's main process from the node, which even PID 1 cannot ignore."""

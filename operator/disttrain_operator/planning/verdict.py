@@ -8,6 +8,7 @@ from disttrain.status import MAX_HISTORY, BrokenAttempt, JobStatus, Phase
 from disttrain_operator.planning.attempt import Attempt
 from disttrain_operator.planning.facts import Plan, Suspect
 from disttrain_operator.planning.stalls import find_stall
+from disttrain_operator.planning.startup import current_refusal
 from disttrain_operator.planning.statuses import (
     between_attempts,
     changed,
@@ -37,6 +38,10 @@ def judge(attempt: Attempt, status: JobStatus) -> Plan | None:
         return None
     # A node that is silent for a while breaks nothing by that alone, but it explains a break.
     lost = [RankEnd(p.rank, now, disruption=NODE_LOST) for p in _alive(attempt) if p.node_lost]
+    if not status.pods_created and current_refusal(attempt) is None:
+        # An operator died before it noted their creation, so these were lost or never made.
+        absent = (rank for rank in attempt.unfinished(status) if rank not in attempt.pods)
+        lost += [RankEnd(rank, now, disruption=POD_DELETED) for rank in absent]
     cause = diagnose(ends + lost) if stall is None or lost else stall
     pod = attempt.pods.get(cause.rank)
 
