@@ -62,8 +62,6 @@ def load(content: bytes) -> list[Document]:
         mark, problem = error.problem_mark, f"not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             problem += f" {error.context} that starts on line {error.context_mark.line + 1}"
-        if b"\t" in b"".join(content.splitlines()[mark.line : mark.line + 1]):
-            problem += "; indent with spaces, not tabs"
         raise YamlError(mark.line + 1, problem) from None
 
 

@@ -1,6 +1,7 @@
 """Finds the jobs in a manifest file, and judges each as an API server would."""
 
 import json
+import re
 from typing import Any, BinaryIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -13,6 +14,11 @@ from disttrain.job_file.problems import dotted, first_problem
 from disttrain.pods.shape import TemplateShape
 
 MAX_FILE_MIB = 4
+_PASTED = {
+    rb" *\t": "indent with spaces, not tabs",
+    rb"[^:]*:?\xc2\xa0": "a no-break space stands here in place of a space",
+    rb"```": "remove the ``` lines",
+}
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -26,11 +32,19 @@ def load_jobs(file: BinaryIO) -> list[Job]:
         documents = [document for document in dialect.load(content) if document.value is not None]
         jobs = [_job(document) for document in documents if not _another_kind(document.value)]
     except dialect.YamlError as error:
-        raise SpecError(f"{file.name}:{error.line}: {error}") from None
+        hint = _paste_hint(content, error.line)
+        raise SpecError(f"{file.name}:{error.line}: {error}{hint}") from None
     if not jobs:
         others = ", ".join(sorted({document.value["kind"] for document in documents}))
         raise SpecError(f"{file.name}: holds no {KIND}" + (f", only {others}" if others else ""))
     return jobs
+
+
+def _paste_hint(content: bytes, line: int) -> str:
+    """What pasting leaves behind is hard to see, and may trip the parser a line later."""
+    nearby = content.splitlines()[max(0, line - 2) : line]
+    hints = (hint for mark, hint in _PASTED.items() for text in nearby if re.match(mark, text))
+    return next((f" ({hint})" for hint in hints), "")
 
 
 def _another_kind(value: Any) -> bool:

@@ -79,7 +79,11 @@ def test_another_spelling_is_the_same_job(content):
         ("3", '"3"', "5: spec.replicas: must be a whole number, not text"),
         ("3", "0", "5: spec.replicas: must be greater than or equal to 1"),
         ("out\n", "2024\n", "11: spec.output: YAML read this as 2024, not as text; put it in q"),
-        ("{eta", "{etta", "9: spec.xgboost: params.etta: unknown XGBoost parameter; did you mean e"),
+        (
+            "{eta",
+            "{etta",
+            "9: spec.xgboost: params.etta: unknown XGBoost parameter; did you mean e",
+        ),
         ("output: out", "replicas: 2", "11: replicas is set twice, here and on line 5"),
         ("    label", "\tlabel", "8: not valid YAML: "),
         ("3", "{{ .Values.replicas }}", "5: a key must be a word"),
@@ -98,6 +102,20 @@ def test_another_spelling_is_the_same_job(content):
 )
 def test_a_mistake_is_named_with_its_line(old, new, message):
     assert refusal(CLEAN.replace(old, new)).startswith(f"job.yaml:{message}")
+
+
+@pytest.mark.parametrize(
+    ("content", "hint"),
+    [
+        (CLEAN.replace("    label", "\tlabel"), "not tabs"),
+        (CLEAN.replace("replicas: ", "replicas:\xa0"), "no-break space"),
+        (CLEAN.replace("  output", "\xa0\xa0output"), "no-break space"),
+        (f"```yaml\n{CLEAN}```", "remove the ```"),
+    ],
+    ids=["tab", "space after a key", "indentation", "fence"],
+)
+def test_what_pasting_left_is_pointed_out(content, hint):
+    assert hint in refusal(content)
 
 
 def test_files_that_hold_no_job():

@@ -45,6 +45,21 @@ def test_bad_data_gets_one_message_and_no_retry(start):
     assert "Traceback" not in run.out + run.err and "Restarting" not in run.out
 
 
+def test_a_crash_in_a_function_is_told_once_and_blames_its_rank(start, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import time\n"
+        "def main(job):\n"
+        "    print('hello')\n"
+        "    time.sleep(999 * (job.rank == 0))\n"
+        "    raise ValueError('my bug')\n"
+    )
+    spec = IRIS["spec"] | {"xgboost": {"function": "train.py:main"}, "runPolicy": NO_RETRY}
+    run = start(job("iris", **spec))
+    assert run.finish() == 1
+    assert "[rank 1] hello" in run.out and "my bug" not in run.out
+    assert "rank 1: ValueError: my bug" in run.err and 'train.py", line 5' in run.err
+
+
 def test_ranks_get_their_identity_and_the_templates_plain_values(start, tmp_path):
     def template(*env, **trainer):
         return {"spec": {"containers": [{"name": "trainer", "env": list(env), **trainer}]}}
