@@ -75,6 +75,8 @@ def _import_task(spec: JobSpec) -> ModuleType:
         sys.modules["sklearn"] = None  # type: ignore[assignment]
         importlib.import_module("xgboost")
         del sys.modules["sklearn"]
+    # Arrow would load pandas just to see whether its arguments are frames.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     package = "boosting" if spec.xgboost else "prediction"
     return importlib.import_module(f"disttrain_worker.{package}.task")
 

@@ -55,13 +55,12 @@ def run(session: Session) -> None:
         weighting.attach(rows["train"].matrix)
         evaluate = recipes.evaluator_for(recipe.params, reducer)
         booster, history = Training(session, task, recipe, weighting, rows, evaluate).run()
-        metrics = {
-            name: evaluate(recipe.reported, rows[name].truth, rows[name].scores(booster))
-            for name in reversed(rows)
-        }
+        scores = {name: rows.pop(name).scores(booster) for name in reversed(parts)}
+        booster.reset()  # with the matrices gone, the last metrics add nothing to peak memory
+        metrics = {name: evaluate(recipe.reported, truths[name], scores[name]) for name in scores}
 
     if session.is_master:
-        table = "validation" if "validation" in rows else "train"
+        table = "validation" if "validation" in parts else "train"
         details = {
             "rows": examples.rows,
             "params": recipe.params | {"subsample": recipe.subsample, "seed": recipe.seed},

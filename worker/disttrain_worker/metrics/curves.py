@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disttrain_worker.gang.peers import Reducer
-from disttrain_worker.metrics.buckets import Buckets, Tally, sortable
+from disttrain_worker.metrics.buckets import Buckets, Keys, Tally, sortable
 
 TOLERANCE = 2e-5
 MAX_PIECES = 64
@@ -47,16 +47,11 @@ def area(
     bounds: Bounds,
     scores: NDArray[np.float32],
     is_positive: NDArray[np.bool_],
-    weights: Floats,
+    weights: NDArray[np.float32] | None,
     reducer: Reducer,
 ) -> float:
     """NaN when the rows hold only one class."""
-    keys = sortable(scores)
-    order = np.argsort(keys)
-    running = np.zeros((len(keys) + 1, 2))
-    weights, is_positive = weights[order], is_positive[order]
-    np.cumsum(weights * is_positive, out=running[1:, 0])
-    np.cumsum(weights * ~is_positive, out=running[1:, 1])
+    keys, running = _in_order(sortable(scores), is_positive, weights)
     if not reducer.sum(running[-1]).all():
         return float("nan")
 
@@ -76,6 +71,23 @@ def area(
         return pieces
 
     everything = np.array([0], np.uint64), np.array([2**32 - 1], np.uint64)
-    tally = Tally(keys[order].astype(np.uint64), reducer, running)
+    tally = Tally(keys, reducer, running)
     least, most = bounds_of(tally.refine(*everything, pieces_for))
     return float((least + most).sum() / 2)
+
+
+def _in_order(
+    scores: NDArray[np.uint32], is_positive: NDArray[np.bool_], weights: NDArray[np.float32] | None
+) -> tuple[Keys, Floats]:
+    """The sorted scores, and the positive and negative weight before each of them."""
+    # Sorting with the row's number in the low bits is several times faster than an argsort.
+    keys = scores.astype(np.uint64) << np.uint64(32)
+    keys |= np.arange(len(keys), dtype=np.uint32)
+    keys.sort()
+    order = keys.astype(np.uint32)
+    keys >>= np.uint64(32)
+    is_positive, running = is_positive[order], np.zeros((len(keys) + 1, 2), order="F")
+    for column, counted in enumerate((is_positive, ~is_positive)):
+        running[1:, column] = counted if weights is None else counted * weights[order]
+        np.cumsum(running[:, column], out=running[:, column])
+    return keys, running

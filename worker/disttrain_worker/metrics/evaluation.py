@@ -52,9 +52,9 @@ class Evaluator:
 
     def _measure(self, name: str, truth: Truth, scores: NDArray[np.float32]) -> float:
         metric = parse_metric(name)
-        weight = np.ones(len(scores), np.float32) if truth.weight is None else truth.weight
         if metric.kind in _CURVES:
-            return self._curve(_CURVES[metric.kind], truth.label, scores, weight.astype(float))
+            return self._curve(_CURVES[metric.kind], truth, scores)
+        weight = np.ones(len(scores), np.float32) if truth.weight is None else truth.weight
         if metric.kind in RANKING_METRICS:
             assert truth.query is not None
             gain = truth.label.astype(float)
@@ -88,7 +88,8 @@ class Evaluator:
             sums += np.multiply(values, weight, dtype=float).sum(), weight.sum(dtype=float)
         return float(np.divide(*self.reducer.sum(sums)))
 
-    def _curve(self, bounds: curves.Bounds, label: Array, scores: Array, weight: Array) -> float:
+    def _curve(self, bounds: curves.Bounds, truth: Truth, scores: Array) -> float:
+        label, weight = truth.label, truth.weight
         if scores.ndim == 1:
             return curves.area(bounds, scores, label > 0, weight, self.reducer)
         # One class against the rest, weighted by how common it is.

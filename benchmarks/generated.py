@@ -1,0 +1,80 @@
+"""Seeded tables for the benchmarks, written once and then reused."""
+
+import functools
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+HOME = Path(os.environ.get("DISTTRAIN_BENCH_HOME", Path(tempfile.gettempdir()) / "disttrain-bench"))
+
+
+def cached(write):
+    """`write(folder, *arguments)` becomes a function of the arguments that returns the folder."""
+
+    @functools.wraps(write)
+    def folder_of(*arguments):
+        folder = HOME / "data" / "-".join(map(str, [write.__name__, *arguments]))
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            draft = Path(tempfile.mkdtemp(dir=folder.parent))
+            write(draft, *arguments)
+            draft.chmod(0o755)
+            draft.rename(folder)
+        return folder
+
+    return folder_of
+
+
+def rows_of(random, rows, width):
+    values = random.standard_normal((width, rows), np.float32)
+    a, b, c, d, e = values[:5]
+    signal = a * b + np.sin(2 * c) + np.abs(d) * e + values[5:20].sum(axis=0) / 4
+    label = (signal + random.standard_normal(rows) > 0).astype(np.int32)
+    return pa.table({f"f{index}": column for index, column in enumerate(values)} | {"label": label})
+
+
+@cached
+def dense(folder, rows, files=8, width=28, seed=0):
+    random = np.random.default_rng(seed)
+    for index in range(files):
+        pq.write_table(rows_of(random, rows // files, width), folder / f"{index:05d}.parquet")
+
+
+@cached
+def as_csv(folder, rows):
+    pyarrow.csv.write_csv(pq.read_table(dense(rows)), folder / "all.csv")
+
+
+@cached
+def many_categories(folder, rows, categories):
+    random = np.random.default_rng(0)
+    names = pa.array([f"shop-{number}" for number in range(categories)])
+    table = rows_of(random, rows, 28)
+    shops = names.take(random.integers(0, categories, rows))
+    pq.write_table(table.append_column("shop", shops), folder / "all.parquet", rows // 8)
+
+
+@cached
+def sparse(folder, rows, width):
+    from scipy.sparse import csr_matrix
+    from sklearn.datasets import dump_svmlight_file
+
+    random, per_row = np.random.default_rng(0), 20
+    places = (
+        np.repeat(np.arange(rows), per_row),
+        (random.random(rows * per_row) ** 4 * width).astype(int),
+    )
+    matrix = csr_matrix((random.random(rows * per_row).round(3), places), (rows, width))
+    label = matrix @ random.standard_normal(width) > 0
+    dump_svmlight_file(matrix, label.astype(int), str(folder / "all.libsvm"))
+
+
+@cached
+def unlabelled(folder, rows):
+    for file in dense(rows).iterdir():
+        pq.write_table(pq.read_table(file).drop_columns("label"), folder / file.name)

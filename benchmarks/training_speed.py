@@ -1,0 +1,196 @@
+"""disttrain beside its peers: `python -m benchmarks.training_speed [--repeats N] [WORK ...]`.
+
+Every figure is a ratio of medians from runs that alternate. All of it happens in a network
+namespace with loopback alone, because Ray and Dask call outside addresses as they start.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import xgboost
+from sklearn.metrics import roc_auc_score
+
+from benchmarks import generated
+from benchmarks.measuring import interleaved, measure
+from tests.support.oss_server import BUCKET, OssServer
+
+PEERS = Path(__file__).parent / "peers"
+PEER_PYTHON = generated.HOME / "peers/bin/python"
+ROWS = 2_000_000
+ISOLATED = "DISTTRAIN_BENCH_ISOLATED"
+
+
+class Bench:
+    def __init__(self, folder, repeats):
+        self.folder, self.repeats = folder, repeats
+
+    def ours(self, train, rounds=50, env=None, **data):
+        params = {"max_depth": 6} | ({"eval_metric": "auc"} if data else {})
+        task = {"params": params, "rounds": rounds}
+        return self.job("model", env, data={"train": train, "label": "label", **data}, xgboost=task)
+
+    def job(self, output, env=None, **spec):
+        spec |= {"replicas": 2, "resources": {"limits": {"cpu": 1}}, "output": output}
+        header = {"apiVersion": "disttrain.dev/v1alpha1", "kind": "DistTrainingJob"}
+        text = json.dumps(header | {"metadata": {"name": "bench"}, "spec": spec}, default=str)
+
+        def run():
+            (self.folder / "job.yaml").write_text(text)
+            command = [sys.executable, "-m", "disttrain", "run", "job.yaml"]
+            return measure(command, cwd=self.folder, env=os.environ | (env or {}))
+
+        return run
+
+    def peer(self, script, *arguments):
+        env = os.environ | {"OMP_NUM_THREADS": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+        command = [PEER_PYTHON, PEERS / f"{script}.py", *arguments]
+        return lambda: measure(command, cwd=self.folder, env=env)
+
+    def compare(self, title, runs, targets):
+        """`targets` holds the most time and memory for the first run, as shares of another's."""
+        costs = interleaved(runs, self.repeats)
+        first, ours = next(iter(costs.items()))
+        print(f"\n{title}")
+        for name, cost in costs.items():
+            line = f"  {name:<12}{cost!s:>24}"
+            if name != first:
+                ratios = ours.seconds / cost.seconds, ours.mebibytes / cost.mebibytes
+                pairs = zip(
+                    ("time", "memory"), ratios, targets.get(name, (None, None)), strict=True
+                )
+                line += "   " + ", ".join(_verdict(*pair) for pair in pairs)
+            print(line, flush=True)
+
+    def test_auc(self, *models):
+        table = pq.read_table(generated.dense(400_000, 8, 28, 1))
+        values = table.drop_columns("label").to_pandas().to_numpy()
+        for model in models:
+            booster = xgboost.Booster(model_file=self.folder / model)
+            scores = booster.inplace_predict(values, validate_features=False)
+            print(f"  test AUC of {model}: {roc_auc_score(table['label'], scores):.5f}")
+
+
+def _verdict(what, ratio, target):
+    verdict = "" if target is None else f" ({'within' if ratio <= target else 'MISSES'} {target})"
+    return f"{what} x{ratio:.2f}{verdict}"
+
+
+def main_table(bench):
+    train = generated.dense(ROWS)
+    runs = {"disttrain": bench.ours(train), "bare": bench.peer("bare", train, "bare.ubj")}
+    runs["Dask"] = bench.peer("with_dask", train, "dask.ubj")
+    runs["Ray"] = bench.peer("with_ray", train, bench.folder / "ray.ubj")
+    bench.compare("2M x 28", runs, {"bare": (0.85, 0.7), "Dask": (None, 0.5), "Ray": (0.4, None)})
+    bench.test_auc("model/model.ubj", "bare.ubj", "dask.ubj", "ray.ubj")
+
+
+def small(bench):
+    train = generated.dense(8000)
+    runs = {"disttrain": bench.ours(train), "bare": bench.peer("bare", train, "bare.ubj")}
+    bench.compare("8k rows", runs, {"bare": (1.0, None)})
+
+
+def validation(bench):
+    train, held = generated.dense(ROWS), generated.dense(400_000, 8, 28, 1)
+    runs = {"disttrain": bench.ours(train, validation=held)}
+    runs["bare"] = bench.peer("bare", train, "bare.ubj", held)
+    bench.compare("AUC of 400k validation rows each round", runs, {"bare": (1.0, None)})
+
+
+def sources(bench):
+    train = generated.dense(ROWS)
+    with OssServer(bench.folder / "oss") as oss:
+        (oss.root / BUCKET / "train").mkdir()
+        for file in train.iterdir():
+            (oss.root / BUCKET / "train" / file.name).write_bytes(file.read_bytes())
+        oss.inject(latency=0.03)
+        for title, run, target in [
+            ("One CSV file", bench.ours(generated.as_csv(ROWS)), 1.5),
+            ("OSS, 30 ms a request", bench.ours("oss://bucket/train", env=oss.env), 1.15),
+            ("2,000 small files", bench.ours(generated.dense(ROWS, 2000)), None),
+        ]:
+            runs = {"these": run, "8 Parquet": bench.ours(train)}
+            bench.compare(title, runs, {"8 Parquet": (target, None)})
+
+
+def large(bench):
+    runs = {f"{n}M": bench.ours(generated.dense(n * 1_000_000)) for n in (20, 2)}
+    bench.compare("20M x 28", runs, {"2M": (11, 11)})
+
+
+def predict(bench):
+    train = generated.dense(ROWS)
+    bench.ours(train)()
+    (bench.folder / "bare").mkdir()
+
+    def ours(table):
+        return bench.job("scores", predict={"model": "model", "input": table})
+
+    unlabelled = generated.unlabelled(ROWS)
+    runs = {"disttrain": ours(unlabelled)}
+    runs["bare"] = bench.peer("bare_predict", unlabelled, "model/model.ubj", "bare")
+    runs["with label"] = ours(train)
+    runs["8M rows"] = ours([unlabelled / "*.parquet", generated.unlabelled(3 * ROWS)])
+    bench.compare("Predicting 2M rows", runs, {"bare": (1.1, None)})
+
+
+def shapes(bench):
+    """Four times the size should cost no more than four times as much."""
+    for title, larger, smaller in [
+        ("2,000 columns against 500", *(generated.dense(20_000, 2, n) for n in (2000, 500))),
+        (
+            "400k sparse rows of 200k features against a quarter of both",
+            *(generated.sparse(2 * n, n) for n in (200_000, 50_000)),
+        ),
+        (
+            "50,000 categories against 12,500",
+            *(generated.many_categories(400_000, n) for n in (50_000, 12_500)),
+        ),
+    ]:
+        runs = {"larger": bench.ours(larger, rounds=10), "smaller": bench.ours(smaller, rounds=10)}
+        bench.compare(title, runs, {"smaller": (4, 4)})
+
+
+WORK = {w.__name__: w for w in (main_table, small, validation, sources, large, predict, shapes)}
+
+
+def isolate():
+    """Install the peers while there is a network, then start again without one."""
+    if not (installed := generated.HOME / "peers/installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", installed.parent], check=True)
+        pip = [PEER_PYTHON, "-m", "pip", "install", "-q", "-r", PEERS / "requirements.txt"]
+        subprocess.run(pip, check=True)
+        installed.touch()
+    inside = [
+        "sh",
+        "-c",
+        'ip link set lo up && exec "$@"',
+        "-",
+        sys.executable,
+        "-m",
+        __spec__.name,
+    ]
+    unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    os.execvpe("unshare", [*unshare, *inside, *sys.argv[1:]], os.environ | {ISOLATED: "1"})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", nargs="*", help=f"of {', '.join(WORK)}; all by default")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if ISOLATED not in os.environ:
+        isolate()
+    for name in options.work or WORK:
+        with tempfile.TemporaryDirectory() as folder:
+            WORK[name](Bench(Path(folder), options.repeats))
+
+
+if __name__ == "__main__":
+    main()
