@@ -1,4 +1,4 @@
-"""Hand-written batch scoring on two processes: bare_predict.py INPUT_FOLDER MODEL_FILE OUT_FOLDER"""
+"""Hand-written scoring on two processes: bare_predict.py INPUT_FOLDER MODEL_FILE OUT_FOLDER"""
 
 import multiprocessing
 import sys

@@ -98,7 +98,7 @@ def open_examples(
         csv=data.csv,
         columns=data.features and [*data.features, *roles],
         ignore=data.ignore,
-        text=[*data.categorical, *filter(None, [data.group])],
+        categorical=[*data.categorical, *filter(None, [data.group])],
     )
     data = _as_spelt(data, train.schema.names)
     shards = {"train": train}
