@@ -90,6 +90,7 @@ class Dataset(Shard):
         spool = Spool()
         for batch in rebatch(b if b.schema == schema else b.cast(schema) for b in batches):
             spool.append(batch)
+        pa.default_memory_pool().release_unused()  # what follows seldom allocates through Arrow
         return cls(
             schema,
             spool.num_rows,

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from disttrain.errors import JobError
 from disttrain_worker.tables.arrays import batch_of
 
-MEMORY_BYTES = 32 << 20
+MEMORY_BYTES = 8 << 20
 
 
 class ScratchError(JobError):
