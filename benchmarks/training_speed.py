@@ -5,6 +5,7 @@ namespace with loopback alone, because Ray and Dask call outside addresses as th
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -167,6 +168,8 @@ def isolate():
         pip = [PEER_PYTHON, "-m", "pip", "install", "-q", "-r", PEERS / "requirements.txt"]
         subprocess.run(pip, check=True)
         installed.touch()
+    for package in ("disttrain", "worker"):  # as pip would have, had it installed a wheel
+        compileall.compile_dir(PEERS.parents[1] / package, quiet=1)
     inside = [
         "sh",
         "-c",
