@@ -20,7 +20,7 @@ MEMORY_VARIABLE = "DISTTRAIN_MEMORY"
 GPUS_VARIABLE = "DISTTRAIN_GPUS"
 
 # The rest describes pods, which is no business of the program inside them.
-_WORKER_FIELDS = {"replicas", "data", "xgboost", "predict", "output", "seed", "run_policy"}
+_WORKER_FIELDS = {"replicas", "data", "xgboost", "torch", "predict", "output", "seed", "run_policy"}
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,16 @@ class RankEnvironment:
             variables["DISTTRAIN_SPEC"] = self.spec.model_dump_json(
                 include=_WORKER_FIELDS, exclude_defaults=True
             )
-        elif self.spec.output:
+            return variables
+        if self.spec.output:
             variables["DISTTRAIN_OUTPUT"] = self.spec.output
-        return variables
+        # torchrun takes each of its options from the variable of that name after PET_.
+        return variables | {
+            "PET_MASTER_ADDR": self.master_addr,
+            "PET_MASTER_PORT": str(self.master_port),
+            "PET_NODE_RANK": str(self.rank),
+            "PET_NNODES": str(self.world_size),
+        }
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> "RankEnvironment":
@@ -73,6 +80,12 @@ def thread_variables(threads: int) -> dict[str, str]:
     pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     # OpenMP's spin-waiting starves the other ranks on shared cores.
     return dict.fromkeys(pools, str(threads)) | {"OMP_WAIT_POLICY": "PASSIVE"}
+
+
+def process_variables(gpus: int) -> dict[str, str]:
+    """A rank is the one process of its pod, unless it runs torchrun: that starts one per GPU."""
+    variables = {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1", "PET_NPROC_PER_NODE": str(gpus or 1)}
+    return variables | ({GPUS_VARIABLE: str(gpus)} if gpus else {})
 
 
 def claims_folder(variables: Mapping[str, str]) -> Path:

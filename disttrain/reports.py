@@ -56,6 +56,8 @@ class Result(Record):
     """Metrics of the whole data set, by table and name, the leading one first."""
     rounds: int | None = None
     """The boosting rounds in the saved model."""
+    epochs: int | None = None
+    """The epochs that the saved network has been through."""
 
 
 class Ending(StrEnum):

@@ -4,8 +4,9 @@ from itertools import combinations
 
 from pydantic.alias_generators import to_camel
 
-from disttrain.job import Data, JobSpec, XGBoostTask
+from disttrain.job import Data, JobSpec, TorchTask, XGBoostTask
 from disttrain.job.spec import MAX_NAME_LENGTH, TASKS
+from disttrain.job.torch_task import MODEL_ONLY
 
 Rule = dict[str, str]
 
@@ -31,6 +32,21 @@ def _edit_rule(field: str) -> Rule:
         message = f"{field} can change only while runPolicy.suspend is true"
         return _rule(f"oldSelf.runPolicy.suspend || {same}", message)
     return _rule(same, f"{field} cannot change; create a new job")
+
+
+def _stopping_rule(task: str, field: str) -> Rule:
+    return _rule(
+        f"!has(self.{task}) || !has(self.{task}.{field}) || !has(self.data)"
+        " || has(dyn(self.data).validation) || has(self.data.validationFraction)",
+        f"{field} needs data.validation or data.validationFraction",
+    )
+
+
+def _model_only_rule(name: str) -> Rule:
+    field, default = to_camel(name), TorchTask.model_fields[name].default
+    unset = f"!has(self.{field})" if default is None else f"self.{field} == {default}"
+    message = f"{field} has no effect on a function; use params"
+    return _rule(f"!has(self.__function__) || {unset}", message)
 
 
 def _role_rules() -> list[Rule]:
@@ -61,13 +77,20 @@ SECTION_RULES = {
             f"set exactly one of {', '.join(TASKS)}",
         ),
         _rule("has(self.command) || has(self.output)", "output is required"),
-        _rule("has(self.xgboost) || !has(self.data)", "data is read only by an xgboost task"),
-        _rule("!has(self.xgboost) || has(self.data)", "xgboost needs data"),
         _rule(
-            "!has(self.xgboost) || !has(self.xgboost.earlyStoppingRounds) || !has(self.data)"
-            " || has(dyn(self.data).validation) || has(self.data.validationFraction)",
-            "earlyStoppingRounds needs data.validation or data.validationFraction",
+            "has(self.xgboost) || has(self.torch) || !has(self.data)",
+            "data is read only by an xgboost or torch task",
         ),
+        _rule(
+            "!has(self.torch) || !has(self.torch.model) || has(self.data)", "torch.model needs data"
+        ),
+        _rule(
+            "!(has(self.torch) && has(self.torch.model) && has(self.data) && has(self.data.group))",
+            "torch.model cannot rank; leave out data.group, or use xgboost",
+        ),
+        _rule("!has(self.xgboost) || has(self.data)", "xgboost needs data"),
+        _stopping_rule("xgboost", "earlyStoppingRounds"),
+        _stopping_rule("torch", "earlyStoppingEpochs"),
         *(
             _edit_rule(field)
             for field in map(to_camel, JobSpec.model_fields)
@@ -80,6 +103,10 @@ SECTION_RULES = {
             "set either validation or validationFraction, not both",
         ),
         *_role_rules(),
+    ],
+    TorchTask.__name__: [
+        _rule("has(self.model) != has(self.__function__)", "set either model or function"),
+        *map(_model_only_rule, MODEL_ONLY),
     ],
     XGBoostTask.__name__: [
         _rule(

@@ -3,6 +3,7 @@
 from disttrain.job.data import CsvOptions, Data
 from disttrain.job.spec import API_VERSION, GROUP, KIND, PLURAL, VERSION, Job, JobSpec, RunPolicy
 from disttrain.job.tasks import PredictTask, XGBoostTask
+from disttrain.job.torch_task import TorchTask
 
 __all__ = [
     "API_VERSION",
@@ -16,5 +17,6 @@ __all__ = [
     "JobSpec",
     "PredictTask",
     "RunPolicy",
+    "TorchTask",
     "XGBoostTask",
 ]

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJso
 from disttrain.locations import FILE_SCHEMES, TABLE_SCHEMES, check_location
 from disttrain.record import Record
 
+FUNCTION_PATTERN = r"^.+:[A-Za-z_][A-Za-z0-9_]*$"
 _TEXT = {"type": "string", "minLength": 1}
 _QUANTITY = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$"
 

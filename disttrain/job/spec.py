@@ -8,7 +8,9 @@ from pydantic import Field, field_validator, model_validator
 
 from disttrain.job.data import Data
 from disttrain.job.fields import FileLocation, Quantity, Section
+from disttrain.job.gpus import check_one_each, gpus_in
 from disttrain.job.tasks import PredictTask, XGBoostTask
+from disttrain.job.torch_task import TorchTask
 from disttrain.job.xgboost_params import check_fit
 from disttrain.record import Record
 
@@ -25,7 +27,7 @@ SPEC_TOO_LARGE: Final = (
     f"the spec is larger than {MAX_SPEC_KIB} KiB; name a folder or a glob in place of many files, "
     "and use ignore in place of many features"
 )
-TASKS: Final = ("xgboost", "predict", "command")
+TASKS: Final = ("xgboost", "torch", "predict", "command")
 
 
 class Credentials(Section):
@@ -72,6 +74,7 @@ class JobSpec(Section):
     """The number of ranks (WORLD_SIZE): one master and `replicas - 1` workers."""
     data: Data | None = None
     xgboost: XGBoostTask | None = None
+    torch: TorchTask | None = None
     predict: PredictTask | None = None
     command: list[str] | None = Field(None, min_length=1)
     """Your own program and its arguments, run on every rank."""
@@ -95,15 +98,31 @@ class JobSpec(Section):
             raise ValueError(f"set exactly one of {', '.join(TASKS)}")
         if self.command is None and self.output is None:
             raise ValueError("output is required")
-        if self.xgboost is None:
-            if self.data:
-                raise ValueError("data is read only by an xgboost task")
-        elif self.data is None:
-            raise ValueError("xgboost needs data")
-        elif self.xgboost.early_stopping_rounds and not (
-            self.data.validation or self.data.validation_fraction
-        ):
-            raise ValueError("earlyStoppingRounds needs data.validation or data.validationFraction")
+        return self
+
+    @model_validator(mode="after")
+    def _fitting_data(self) -> Self:
+        data, xgboost, torch = self.data, self.xgboost, self.torch
+        if data is None:
+            if xgboost or (torch and torch.model):
+                raise ValueError(f"{'xgboost' if xgboost else 'torch.model'} needs data")
+            return self
+        if not (xgboost or torch):
+            raise ValueError("data is read only by an xgboost or torch task")
+        if torch and torch.model and data.group:
+            raise ValueError("torch.model cannot rank; leave out data.group, or use xgboost")
+        stopping = (xgboost and xgboost.early_stopping_rounds and "earlyStoppingRounds") or (
+            torch and torch.early_stopping_epochs and "earlyStoppingEpochs"
+        )
+        if stopping and not (data.validation or data.validation_fraction):
+            raise ValueError(f"{stopping} needs data.validation or data.validationFraction")
+        return self
+
+    @model_validator(mode="after")
+    def _usable_gpus(self) -> Self:
+        gpus = sum(gpus_in(self.resources.to_dict()).values()) if self.resources else 0
+        if self.command is None:
+            check_one_each(gpus, self.replicas)
         return self
 
     @model_validator(mode="after")
@@ -115,6 +134,12 @@ class JobSpec(Section):
     @property
     def task(self) -> str:
         return next(task for task in TASKS if getattr(self, task) is not None)
+
+    @property
+    def function(self) -> str | None:
+        """The user's own function, if the task is one."""
+        task = self.xgboost or self.torch
+        return task.function if task else None
 
     @property
     def read_by_all(self) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from disttrain.job.data import CsvOptions
-from disttrain.job.fields import Column, FileLocation, Section, Table
+from disttrain.job.fields import FUNCTION_PATTERN, Column, FileLocation, Section, Table
 from disttrain.job.xgboost_params import checked_params
 
 
@@ -18,7 +18,7 @@ class XGBoostTask(Section):
     """The number of boosting rounds."""
     early_stopping_rounds: int | None = Field(None, ge=1)
     """Stop after this many rounds without a better last `eval_metric`, and keep the best round."""
-    function: str | None = Field(None, pattern=r"^.+:[A-Za-z_][A-Za-z0-9_]*$")
+    function: str | None = Field(None, pattern=FUNCTION_PATTERN)
     """Your own training function, as `train.py:main` or `package.module:main`."""
 
     @model_validator(mode="after")

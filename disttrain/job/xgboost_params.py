@@ -56,7 +56,7 @@ CHOICES: dict[str, tuple[object, ...]] = {
     "objective": tuple(OBJECTIVES),
     "booster": ("gbtree", "dart"),
     "tree_method": ("hist", "auto"),
-    "device": ("cpu",),
+    "device": ("cpu", "cuda"),
     "grow_policy": ("depthwise", "lossguide"),
     "sampling_method": ("uniform",),
     "multi_strategy": ("one_output_per_tree",),

@@ -13,7 +13,7 @@ _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2.0, 60.0
 
 class Display:
     def __init__(self, spec: JobSpec) -> None:
-        self._runs_users_code = bool(spec.command or (spec.xgboost and spec.xgboost.function))
+        self._runs_users_code = bool(spec.command or spec.function)
         self._shown: Progress | None = None
         self._due = 0.0
 

@@ -17,16 +17,18 @@ from disttrain.environment import (
     OUTCOME_VARIABLE,
     WORKER_MODULE,
     RankEnvironment,
+    process_variables,
     thread_variables,
 )
 from disttrain.errors import JobError
-from disttrain.job import Job
+from disttrain.job import Job, JobSpec
 from disttrain.pods import Gang, build_pod
 from disttrain.pods.templates import trainer_of, user_template
-from disttrain.pods.variables import sizing_variables
+from disttrain.pods.variables import gpus_of, sizing_variables
 
 LOOPBACK = "127.0.0.1"
 _WORKER_LIBRARIES = ("joblib", "numpy", "pyarrow", "xgboost")
+_TORCH_LIBRARIES = ("psutil", "safetensors", "torch")
 # Our worker may need a pod's whole grace period for its checkpoint; a command gets Docker's.
 _WORKER_GRACE_SECONDS, _COMMAND_GRACE_SECONDS = 30, 10
 
@@ -55,6 +57,7 @@ class Launch:
             "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
             "PYTHONUNBUFFERED": "1",
             **self._sizes(rank),
+            **self._devices(rank),
             **{v["name"]: str(v.get("value", "")) for v in written if "valueFrom" not in v},
             **identity.to_variables(),
             HOST_VARIABLE: LOOPBACK,
@@ -84,10 +87,31 @@ class Launch:
             variables[MEMORY_VARIABLE] = asked[MEMORY_VARIABLE]
         return variables
 
+    def _devices(self, rank: int) -> dict[str, str]:
+        """With GPUs a rank sees only its own, as in a pod. Without, the ranks are one node's."""
+        gpus = gpus_of(build_pod(Gang(self.job, attempt=1), rank))
+        variables = process_variables(gpus)
+        # Gloo would listen wherever the host name leads.
+        variables["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+        if not gpus:
+            replicas = self.job.spec.replicas
+            return variables | {"LOCAL_RANK": str(rank), "LOCAL_WORLD_SIZE": str(replicas)}
+        own = gpu_share(os.environ.get("CUDA_VISIBLE_DEVICES"), rank, gpus)
+        return variables | {"CUDA_VISIBLE_DEVICES": own, "NCCL_SOCKET_IFNAME": "=lo"}
 
-def check_worker_installed() -> None:
-    if missing := [library for library in _WORKER_LIBRARIES if find_spec(library) is None]:
-        install = shlex.join([sys.executable, "-m", "pip", "install", "disttrain[worker]"])
+
+def gpu_share(visible: str | None, rank: int, gpus: int) -> str:
+    """A rank's part of CUDA_VISIBLE_DEVICES. If there are too few, it finds that out itself."""
+    end = (rank + 1) * gpus
+    names = [str(number) for number in range(end)] if visible is None else visible.split(",")
+    return ",".join(names[end - gpus : end])
+
+
+def check_worker_installed(spec: JobSpec) -> None:
+    extra = "torch" if spec.torch else "worker"
+    libraries = _WORKER_LIBRARIES + (_TORCH_LIBRARIES if spec.torch else ())
+    if missing := [library for library in libraries if find_spec(library) is None]:
+        install = shlex.join([sys.executable, "-m", "pip", "install", f"disttrain[{extra}]"])
         raise JobError(f"this job needs {', '.join(missing)}; install them with\n  {install}")
 
 

@@ -26,7 +26,7 @@ class _End(NamedTuple):
 def run_job(job: Job, claims: Path) -> int:
     """Run the job, say how it ended, and return the exit code."""
     if job.spec.command is None:
-        check_worker_installed()
+        check_worker_installed(job.spec)
     launch = Launch(job, claims, usable_cores())
     with closing(Custody(launch.job_id)) as custody, closing(_display(job.spec)) as display:
         end = _Run(launch, custody, display).to_end()

@@ -16,6 +16,7 @@ def success(job: Job, result: Result | None, seconds: float, restarts: int) -> s
             "output": result.output,
             "rows": ", ".join(f"{count:,} {table}" for table, count in result.rows.items()),
             "rounds": f"{result.rounds:,}" if result.rounds else "",
+            "epochs": f"{result.epochs:,}" if result.epochs else "",
             **{table: metrics(values) for table, values in result.metrics.items()},
         }
     lines = [f"  {name:<10}  {value}" for name, value in facts.items() if value]

@@ -7,11 +7,12 @@ from pydantic import ValidationError
 
 from disttrain.errors import SpecError
 from disttrain.job import GROUP, Job, JobSpec
+from disttrain.job.gpus import check_one_each
 from disttrain.locations import Location
 from disttrain.pods.gang import TRAINER, Gang
 from disttrain.pods.pod import build_pod
 from disttrain.pods.shape import TemplateShape
-from disttrain.pods.variables import identity_variables
+from disttrain.pods.variables import gpus_of, identity_variables
 from disttrain.pods.volumes import claims_in, outlives_pod
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -27,6 +28,7 @@ def check_for_cluster(job: Job) -> None:
         if template:
             _check_shape(template, f"spec.{field}")
             _check_overrides(template, reserved, f"spec.{field}")
+    _check_gpus(gang)
     master = build_pod(gang, rank=0)
     for container in master["spec"]["containers"][1:]:
         if "image" not in container:
@@ -46,6 +48,19 @@ def _check_claims(spec: JobSpec) -> None:
     for claim in claims_in([*spec.read_by_all, *spec.read_by_master, spec.output]):
         if not _OBJECT_NAME.fullmatch(claim):
             raise SpecError(f"pvc://{claim}: no claim can have that name")
+
+
+def _check_gpus(gang: Gang) -> None:
+    """Those of `resources` were checked with the job; a template can ask for them too."""
+    spec = gang.job.spec
+    try:
+        counts = {gpus_of(build_pod(gang, rank)) for rank in range(min(spec.replicas, 2))}
+        if spec.command is None:
+            check_one_each(max(counts), spec.replicas)
+    except ValueError as error:
+        raise SpecError(f"the template's resources: {error}") from None
+    if spec.command is None and len(counts) > 1:
+        raise SpecError("spec.masterTemplate: either all ranks have a GPU or none has")
 
 
 def _check_shape(template: dict[str, Any], path: str) -> None:

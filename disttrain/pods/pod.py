@@ -3,6 +3,7 @@
 from typing import Any
 
 from disttrain.environment import WORKER_MODULE
+from disttrain.job.gpus import gpus_in
 from disttrain.pods.gang import ATTEMPT_LABEL, RANK_LABEL, ROLE_LABEL, TRAINER, Gang
 from disttrain.pods.security import harden, pod_security
 from disttrain.pods.templates import overlay, trainer_of, user_layers
@@ -20,6 +21,9 @@ def build_pod(gang: Gang, rank: int) -> dict[str, Any]:
         pod = overlay(pod, layer)
     pod = overlay(pod, _placement(gang, rank, pod["spec"]))
     spec, trainer = pod["spec"], trainer_of(pod)
+    if gpus := gpus_in(trainer.get("resources", {})):  # Kubernetes takes no GPU without a limit
+        limits = {name: str(count) for name, count in gpus.items()}
+        trainer["resources"] = overlay(trainer["resources"], {"limits": limits})
     # Ours come first, so that the template's variables can refer to them and replace sizes.
     ours = identity_variables(gang, rank) + sizing_variables(pod)
     trainer["env"] = overlay(ours, trainer.get("env", []), "env")

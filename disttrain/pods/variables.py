@@ -10,8 +10,10 @@ from disttrain.environment import (
     MEMORY_VARIABLE,
     OUTCOME_VARIABLE,
     RankEnvironment,
+    process_variables,
     thread_variables,
 )
+from disttrain.job.gpus import gpus_in
 from disttrain.pods.gang import MASTER_PORT, Gang
 from disttrain.pods.quantities import parse_quantity
 from disttrain.pods.templates import trainer_of
@@ -47,7 +49,7 @@ def identity_variables(gang: Gang, rank: int) -> list[dict[str, Any]]:
 
 
 def sizing_variables(pod: dict[str, Any]) -> list[dict[str, Any]]:
-    """Thread counts and the memory budget, from the pod's resources after all merging."""
+    """Thread counts, the memory budget and the GPUs, from the pod's resources after all merging."""
     cpu, memory = _allowance(pod, "cpu"), _allowance(pod, "memory")
     variables: list[dict[str, Any]] = []
     for name, value in thread_variables(max(1, int(cpu or 1))).items():
@@ -59,7 +61,12 @@ def sizing_variables(pod: dict[str, Any]) -> list[dict[str, Any]]:
             variables.append({"name": name, "value": value})
     if memory:
         variables.append({"name": MEMORY_VARIABLE, "value": str(int(memory))})
-    return variables
+    processes = process_variables(gpus_of(pod))
+    return variables + [{"name": name, "value": value} for name, value in processes.items()]
+
+
+def gpus_of(pod: dict[str, Any]) -> int:
+    return sum(gpus_in(trainer_of(pod).get("resources", {})).values())
 
 
 def _allowance(pod: dict[str, Any], resource: str) -> Decimal | None:

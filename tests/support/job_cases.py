@@ -9,6 +9,10 @@ def training(name="job", data=None, xgboost=None, **spec):
     return job(name, **{"data": data, "xgboost": xgboost or {}, "output": "s3://b/out"} | spec)
 
 
+def neural(torch, **data):
+    return job("job", data={"train": "t", "label": "y"} | data, torch=torch, output="s3://b/out")
+
+
 def _padded(size):
     env = [{"name": "PAD", "value": "é" * (size // 2)}]
     template = {"spec": {"containers": [{"name": "trainer", "env": env}]}}
@@ -24,6 +28,8 @@ ACCEPTED = {
     "early stopping": training(data={"validation": ["v"]}, xgboost={"earlyStoppingRounds": 5}),
     "parameters": training(xgboost={"params": {"eta": 0.1, "eval_metric": ["auc", "logloss"]}}),
     "function": training(xgboost={"function": "train.py:main"}),
+    "network": neural({"model": "mlp", "hidden": [8], "earlyStoppingEpochs": 2}, validation="v"),
+    "torch without data": job("job", torch={"function": "a:b", "params": {"x": 1}}, output="o"),
     "most replicas": job("job", command=["true"], replicas=MAX_REPLICAS),
     "prediction": job("job", predict={"model": "m", "input": "odps://p/tables/t"}, output="o"),
     "large spec": _padded((MAX_SPEC_KIB - 1) * 1024),
@@ -46,6 +52,13 @@ REFUSED = {
         training(data={"validation": "v"}, xgboost={"function": "a:b", "earlyStoppingRounds": 5}),
         "no effect on a function",
     ),
+    "neither depth": (neural({}), "either model or function"),
+    "both depths": (neural({"model": "mlp", "function": "a:b"}), "either model or function"),
+    "network without data": (job("job", torch={"model": "mlp"}, output="o"), "model needs data"),
+    "ranking network": (neural({"model": "mlp"}, group="q"), "cannot rank"),
+    "no epoch to stop on": (neural({"model": "mlp", "earlyStoppingEpochs": 2}), "needs data.valid"),
+    "layers of a function": (neural({"function": "a:b", "hidden": [8]}), "hidden has no effect"),
+    "rate of a function": (neural({"function": "a:b", "learningRate": 1}), "Rate has no effect"),
     "two validations": (training(data={"validation": "v", "validationFraction": 0.2}), "not both"),
     "whole fraction": (training(data={"validationFraction": 1}), "validationFraction"),
     "ignored label": (training(data={"ignore": ["y"]}), "in both label and ignore"),

@@ -23,13 +23,21 @@ from disttrain.reports import Ending, Outcome, Progress
 
 os.environ.update(thread_variables(1))
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(
-    [
-        "pytest",
-        "tests.support.ranks",
-        "disttrain_worker.boosting.function",
-        "disttrain_worker.prediction.task",
-    ]
+_preloaded = []
+
+
+def preload(*modules):
+    """Call it while tests are collected: the server starts with the first rank."""
+    _preloaded.extend(modules)
+    _processes.set_forkserver_preload(_preloaded)
+
+
+preload(
+    "pytest",
+    "tests.support.ranks",
+    "disttrain_worker.boosting.function",
+    "disttrain_worker.prediction.task",
+    "disttrain_worker.prediction.boosters",
 )
 
 

@@ -17,11 +17,13 @@ from disttrain.reports import EXIT_CODES, Ending, Outcome, Progress, Result
 from disttrain_worker.gang.meeting import host_meeting, join_meeting
 from disttrain_worker.gang.trouble import Interrupted
 from disttrain_worker.gang.watchdog import Watchdog
+from disttrain_worker.libraries import import_xgboost_alone, keep_pandas_out, require_torch
 
 log = logging.getLogger("disttrain_worker")
 
 # A library's error may be the echo of a peer's death, whose news can arrive a moment later.
 ECHO_SECONDS = 1.0
+_PACKAGES = {"xgboost": "boosting", "torch": "neural", "predict": "prediction"}
 _ending = threading.Lock()
 
 
@@ -68,16 +70,14 @@ def _work(env: RankEnvironment, watchdog: Watchdog) -> Result | None:
 
 
 def _import_task(spec: JobSpec) -> ModuleType:
-    if spec.xgboost and spec.xgboost.function:
-        return importlib.import_module("disttrain_worker.boosting.function")
-    if "sklearn" not in sys.modules:
-        # XGBoost would load scikit-learn and pandas for classes that we never use: 1.5 s a rank.
-        sys.modules["sklearn"] = None  # type: ignore[assignment]
-        importlib.import_module("xgboost")
-        del sys.modules["sklearn"]
-    # Arrow would load pandas just to see whether its arguments are frames.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
-    package = "boosting" if spec.xgboost else "prediction"
+    package = _PACKAGES[spec.task]
+    if spec.torch:
+        require_torch("this job")
+    if spec.function:
+        return importlib.import_module(f"disttrain_worker.{package}.function")
+    if spec.xgboost:
+        import_xgboost_alone()
+    keep_pandas_out()
     return importlib.import_module(f"disttrain_worker.{package}.task")
 
 

@@ -206,6 +206,92 @@ spec:
                 x-kubernetes-validations:
                 - rule: '!(has(self.__function__) && has(self.earlyStoppingRounds))'
                   message: earlyStoppingRounds has no effect on a function; stop in its code
+              torch:
+                description: Trains a network with PyTorch's DistributedDataParallel.
+                type: object
+                properties:
+                  model:
+                    description: The built-in network for tables.
+                    type: string
+                    enum:
+                    - mlp
+                  hidden:
+                    description: The width of each hidden layer.
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                    items:
+                      maximum: 16384
+                      minimum: 1
+                      type: integer
+                    default:
+                    - 256
+                    - 128
+                  epochs:
+                    description: The passes over the training rows. A `function` gets it as `job.epochs`.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                    default: 20
+                  batchSize:
+                    description: The most rows in one step, on all ranks together. By default 16 to 1,024,
+                      by table size.
+                    minimum: 1
+                    type: integer
+                  learningRate:
+                    description: AdamW's highest rate, between a short warm-up and a cosine decay.
+                    maximum: 1000
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                    default: 0.003
+                  dropout:
+                    description: The share of hidden units that a training row does without.
+                    minimum: 0
+                    type: number
+                    maximum: 1
+                    exclusiveMaximum: true
+                    default: 0.1
+                  weightDecay:
+                    description: AdamW's weight decay.
+                    maximum: 1000
+                    minimum: 0
+                    type: number
+                    default: 0.01
+                  metric:
+                    description: What is measured after each epoch, such as `auc`. By default, the loss.
+                    minLength: 1
+                    type: string
+                  earlyStoppingEpochs:
+                    description: Stop after this many epochs without a better `metric`, and keep the best
+                      epoch.
+                    minimum: 1
+                    type: integer
+                  function:
+                    description: Your own training function, as `train.py:main` or `package.module:main`.
+                    pattern: ^.+:[A-Za-z_][A-Za-z0-9_]*$
+                    type: string
+                  params:
+                    description: Values for a `function`, which gets them as `job.params`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: has(self.model) != has(self.__function__)
+                  message: set either model or function
+                - rule: '!has(self.__function__) || self.hidden == [256, 128]'
+                  message: hidden has no effect on a function; use params
+                - rule: '!has(self.__function__) || !has(self.batchSize)'
+                  message: batchSize has no effect on a function; use params
+                - rule: '!has(self.__function__) || self.learningRate == 0.003'
+                  message: learningRate has no effect on a function; use params
+                - rule: '!has(self.__function__) || self.dropout == 0.1'
+                  message: dropout has no effect on a function; use params
+                - rule: '!has(self.__function__) || self.weightDecay == 0.01'
+                  message: weightDecay has no effect on a function; use params
+                - rule: '!has(self.__function__) || !has(self.metric)'
+                  message: metric has no effect on a function; use params
+                - rule: '!has(self.__function__) || !has(self.earlyStoppingEpochs)'
+                  message: earlyStoppingEpochs has no effect on a function; use params
               predict:
                 description: Scores a table with a trained model.
                 required:
@@ -362,17 +448,25 @@ spec:
                     type: string
                 default: {}
             x-kubernetes-validations:
-            - rule: '[has(self.xgboost), has(self.predict), has(self.command)].exists_one(given, given)'
-              message: set exactly one of xgboost, predict, command
+            - rule: '[has(self.xgboost), has(self.torch), has(self.predict), has(self.command)].exists_one(given,
+                given)'
+              message: set exactly one of xgboost, torch, predict, command
             - rule: has(self.command) || has(self.output)
               message: output is required
-            - rule: has(self.xgboost) || !has(self.data)
-              message: data is read only by an xgboost task
+            - rule: has(self.xgboost) || has(self.torch) || !has(self.data)
+              message: data is read only by an xgboost or torch task
+            - rule: '!has(self.torch) || !has(self.torch.model) || has(self.data)'
+              message: torch.model needs data
+            - rule: '!(has(self.torch) && has(self.torch.model) && has(self.data) && has(self.data.group))'
+              message: torch.model cannot rank; leave out data.group, or use xgboost
             - rule: '!has(self.xgboost) || has(self.data)'
               message: xgboost needs data
             - rule: '!has(self.xgboost) || !has(self.xgboost.earlyStoppingRounds) || !has(self.data) ||
                 has(dyn(self.data).validation) || has(self.data.validationFraction)'
               message: earlyStoppingRounds needs data.validation or data.validationFraction
+            - rule: '!has(self.torch) || !has(self.torch.earlyStoppingEpochs) || !has(self.data) || has(dyn(self.data).validation)
+                || has(self.data.validationFraction)'
+              message: earlyStoppingEpochs needs data.validation or data.validationFraction
             - rule: 'oldSelf.runPolicy.suspend || (has(self.replicas) ? has(oldSelf.replicas) && self.replicas
                 == oldSelf.replicas : !has(oldSelf.replicas))'
               message: replicas can change only while runPolicy.suspend is true
@@ -380,6 +474,8 @@ spec:
               message: data cannot change; create a new job
             - rule: '(has(self.xgboost) ? has(oldSelf.xgboost) && self.xgboost == oldSelf.xgboost : !has(oldSelf.xgboost))'
               message: xgboost cannot change; create a new job
+            - rule: '(has(self.torch) ? has(oldSelf.torch) && self.torch == oldSelf.torch : !has(oldSelf.torch))'
+              message: torch cannot change; create a new job
             - rule: '(has(self.predict) ? has(oldSelf.predict) && self.predict == oldSelf.predict : !has(oldSelf.predict))'
               message: predict cannot change; create a new job
             - rule: '(has(self.command) ? has(oldSelf.command) && self.command == oldSelf.command : !has(oldSelf.command))'
@@ -542,6 +638,9 @@ spec:
                         type: number
                   rounds:
                     description: The boosting rounds in the saved model.
+                    type: integer
+                  epochs:
+                    description: The epochs that the saved network has been through.
                     type: integer
               conditions:
                 description: One condition for each phase that the job has been in, but for Pending.

@@ -91,12 +91,11 @@ def with_progress(status: JobStatus, progress: Progress) -> JobStatus:
 def with_result(status: JobStatus, result: Result) -> JobStatus:
     metrics = {table: _storable(values) for table, values in result.metrics.items()}
     rows = {table: count for table, count in result.rows.items() if _count(count) is not None}
-    rounds = _count(result.rounds)
+    rounds, epochs = _count(result.rounds), _count(result.epochs)
     leading = metrics.get("validation") or next(iter(metrics.values()), {})
     status = with_progress(status, Progress(stage="done", step=rounds, metrics=leading))
-    return changed(
-        status, result=Result(output=result.output, rows=rows, metrics=metrics, rounds=rounds)
-    )
+    stored = Result(output=result.output, rows=rows, metrics=metrics, rounds=rounds, epochs=epochs)
+    return changed(status, result=stored)
 
 
 def _storable(metrics: dict[str, float]) -> dict[str, float]:

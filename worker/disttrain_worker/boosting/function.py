@@ -9,6 +9,7 @@ import xgboost
 from disttrain.errors import SpecError
 from disttrain.job.xgboost_params import OBJECTIVES
 from disttrain_worker.boosting.collective import joined
+from disttrain_worker.boosting.devices import device_params
 from disttrain_worker.boosting.matrices import Binning
 from disttrain_worker.boosting.model_files import FILES, feature_names
 from disttrain_worker.boosting.task import publish_model
@@ -41,6 +42,8 @@ class BoostingJob(UserJob):
         task = session.spec.xgboost
         assert task and task.function
         super().__init__(session, task.function, dict(task.params))
+        if session.gpus:
+            self.params = device_params(session.gpus, task.params.get("device")) | self.params
         self.rounds = task.rounds
         self._prepared: tuple[Signature, Binning] | None = None
 

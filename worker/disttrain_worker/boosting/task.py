@@ -5,16 +5,17 @@ from typing import Any
 
 import xgboost
 
+from disttrain.errors import DeviceError
 from disttrain.job.xgboost_params import OBJECTIVES, checked_params
 from disttrain.reports import Progress
 from disttrain_worker.boosting import recipe as recipes
 from disttrain_worker.boosting.collective import joined
+from disttrain_worker.boosting.devices import device_params
 from disttrain_worker.boosting.matrices import Binning
 from disttrain_worker.boosting.model_files import FILES, feature_names, model_files, signed
 from disttrain_worker.boosting.training import Rows, Training
 from disttrain_worker.boosting.weighting import Weighting
 from disttrain_worker.features.examples import open_examples, truth_of
-from disttrain_worker.features.labels import Target
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.features.values import blaming
 from disttrain_worker.session import Session
@@ -26,6 +27,7 @@ def run(session: Session) -> None:
     spec, task, data = session.spec, session.spec.xgboost, session.spec.data
     assert task and data
     params = checked_params(task.params)
+    params |= device_params(session.gpus, params.get("device"))
     session.reserve(FILES)
     listings = session.list_inputs(train=data.train, validation=data.validation)
     examples = open_examples(data, listings, session.gang, spec.seed)
@@ -33,7 +35,7 @@ def run(session: Session) -> None:
     signature = examples.survey(parts["train"], OBJECTIVES.get(params.get("objective", "")))
     features, target = signature.features, signature.target
     recipe = recipes.make_recipe(params, target, feature_names(features), spec.seed)
-    log.info("Task: %s, with %s", _in_words(target), recipe.params["objective"])
+    log.info("Task: %s, with %s", target.in_words(), recipe.params["objective"])
     truths = {name: truth_of(part, target) for name, part in parts.items()}
     for name, truth in truths.items():
         with blaming(str(target.column), parts[name]):
@@ -45,6 +47,8 @@ def run(session: Session) -> None:
         max_bin = params.get("max_bin", 256)
         binning = Binning.survey(features, parts["train"], max_bin, reducer, session.memory)
         in_memory = binning.fits_in_memory(sum(p.num_rows for p in parts.values()), reducer)
+        if not in_memory and params.get("device") == "cuda":
+            raise DeviceError("XGBoost on a GPU needs its rows in memory; add memory or replicas")
         weighting = Weighting.exact(parts["train"], truths["train"], reducer)
         rows = {}
         for name, part in parts.items():
@@ -82,11 +86,3 @@ def publish_model(
     }
     files = [session.output.stage(name, content) for name, content in model_files(booster).items()]
     session.publish(files, about | details)
-
-
-def _in_words(target: Target) -> str:
-    if target.classes is None:
-        return f"{target.problem} of {target.column!r}"
-    if len(target.classes) == 2:
-        return f"classification of {target.column!r} ({target.classes[1]!r} is positive)"
-    return f"classification of {target.column!r} into {len(target.classes)} classes"

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from disttrain.errors import DataError
 from disttrain.job import XGBoostTask
 from disttrain.reports import Progress
-from disttrain_worker.boosting.history import History
 from disttrain_worker.boosting.recipe import Recipe
 from disttrain_worker.boosting.weighting import Weighting
 from disttrain_worker.features.draws import stream_seed
 from disttrain_worker.metrics import Evaluator, Truth
+from disttrain_worker.metrics.history import History
 from disttrain_worker.session import Session
 
 log = logging.getLogger(__name__)

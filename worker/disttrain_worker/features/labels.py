@@ -30,6 +30,13 @@ class Target(Record):
     weight: str | None = None
     group: str | None = None
 
+    def in_words(self) -> str:
+        if self.classes is None:
+            return f"{self.problem} of {self.column!r}"
+        if len(self.classes) == 2:
+            return f"classification of {self.column!r} ({self.classes[1]!r} is positive)"
+        return f"classification of {self.column!r} into {len(self.classes)} classes"
+
     def encode(self, values: pa.Array) -> NDArray[np.float32]:
         """Each row's class index or number; NaN where it has no label."""
         if self.classes is None:

@@ -16,11 +16,7 @@ from disttrain_worker.boosting.model_files import ATTRIBUTE
 from disttrain_worker.features.encoding import Block, Feature
 from disttrain_worker.features.labels import Target
 from disttrain_worker.features.signature import Signature
-from disttrain_worker.prediction.model import Model, Scores
-
-
-class UnnamedFeaturesError(DataError):
-    """The model knows its features only by position."""
+from disttrain_worker.prediction.model import Model, Scores, UnnamedFeaturesError
 
 
 def booster_model(content: bytes, location: str, unnamed: Sequence[pa.Field]) -> Model:

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 Scores = NDArray[np.float32]
 
 
+class UnnamedFeaturesError(DataError):
+    """The model knows its features only by position."""
+
+
 @dataclass(frozen=True)
 class Model:
     signature: Signature

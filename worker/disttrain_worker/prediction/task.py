@@ -8,10 +8,10 @@ import pyarrow as pa
 from disttrain.errors import SpecError
 from disttrain.job import PredictTask
 from disttrain_worker.features.encoding import encode, match_columns
-from disttrain_worker.prediction.boosters import UnnamedFeaturesError
+from disttrain_worker.libraries import import_xgboost_alone
 from disttrain_worker.prediction.judging import Judge
-from disttrain_worker.prediction.loading import open_model, read_model
-from disttrain_worker.prediction.model import Model
+from disttrain_worker.prediction.loading import is_safetensors, open_model, read_model
+from disttrain_worker.prediction.model import Model, UnnamedFeaturesError
 from disttrain_worker.prediction.parts import PARTS, PartWriter
 from disttrain_worker.session import Session
 from disttrain_worker.tables import Listing, Shard, find_column, open_shard
@@ -22,6 +22,8 @@ def run(session: Session) -> None:
     assert task
     session.reserve([PARTS])
     content = gang.broadcast_bytes(read_model(task.model) if session.is_master else b"")
+    if not is_safetensors(content):
+        import_xgboost_alone()
     model, shard = _open(session, task, content, session.list_inputs(input=task.input)["input"])
     keep = list(dict.fromkeys(match_columns(task.keep, shard.schema.names)))
     answer = pa.table(model.columns(model.no_scores())).schema

@@ -1,4 +1,4 @@
-"""The metrics of each round so far, and the early-stopping decision that follows from them."""
+"""The metrics of each round or epoch so far, and the early-stopping decision that follows."""
 
 from dataclasses import dataclass, field
 

@@ -1,0 +1,66 @@
+"""The `torch` section: the built-in tabular network, or the user's own function."""
+
+from typing import Annotated, Any, Final, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+from pydantic.alias_generators import to_camel
+
+from disttrain.job.fields import FUNCTION_PATTERN, Section
+from disttrain.job.metric_names import parse_metric
+
+MODEL_ONLY: Final = (
+    "hidden",
+    "batch_size",
+    "learning_rate",
+    "dropout",
+    "weight_decay",
+    "metric",
+    "early_stopping_epochs",
+)
+
+
+class TorchTask(Section):
+    """Trains a network with PyTorch's DistributedDataParallel."""
+
+    model: Literal["mlp"] | None = None
+    """The built-in network for tables."""
+    hidden: list[Annotated[int, Field(ge=1, le=16384)]] = Field(
+        [256, 128], min_length=1, max_length=32
+    )
+    """The width of each hidden layer."""
+    epochs: int = Field(20, ge=1, le=1_000_000)
+    """The passes over the training rows. A `function` gets it as `job.epochs`."""
+    batch_size: int | None = Field(None, ge=1)
+    """The most rows in one step, on all ranks together. By default 16 to 1,024, by table size."""
+    learning_rate: float = Field(0.003, gt=0, le=1000)
+    """AdamW's highest rate, between a short warm-up and a cosine decay."""
+    dropout: float = Field(0.1, ge=0, lt=1)
+    """The share of hidden units that a training row does without."""
+    weight_decay: float = Field(0.01, ge=0, le=1000)
+    """AdamW's weight decay."""
+    metric: str | None = Field(None, min_length=1)
+    """What is measured after each epoch, such as `auc`. By default, the loss."""
+    early_stopping_epochs: int | None = Field(None, ge=1)
+    """Stop after this many epochs without a better `metric`, and keep the best epoch."""
+    function: str | None = Field(None, pattern=FUNCTION_PATTERN)
+    """Your own training function, as `train.py:main` or `package.module:main`."""
+    params: dict[str, Any] = {}
+    """Values for a `function`, which gets them as `job.params`."""
+
+    @field_validator("metric")
+    @classmethod
+    def _known_metric(cls, metric: str | None) -> str | None:
+        if metric:
+            parse_metric(metric)
+        return metric
+
+    @model_validator(mode="after")
+    def _one_depth(self) -> Self:
+        if (self.model is None) == (self.function is None):
+            raise ValueError("set either model or function")
+        if self.model and self.params:
+            raise ValueError("params are only for a function")
+        for name in MODEL_ONLY if self.function else ():
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{to_camel(name)} has no effect on a function; use params")
+        return self

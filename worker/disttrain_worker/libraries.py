@@ -1,0 +1,43 @@
+"""A rank loads the libraries that its task needs, and is spared those that they would drag in."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+from disttrain.errors import SpecError
+
+
+def require_torch(what: str) -> None:
+    if not (find_spec("torch") and find_spec("safetensors")):
+        raise SpecError(
+            f"{what} needs PyTorch; use the full worker image, not the slim one, or install"
+            " disttrain[torch]"
+        )
+
+
+def import_xgboost_alone() -> None:
+    """XGBoost would load scikit-learn and pandas for classes that we never use: 1.5 s a rank."""
+    with _hidden("sklearn"):
+        importlib.import_module("xgboost")
+
+
+def keep_pandas_out() -> None:
+    """Arrow would load pandas just to see whether its arguments are frames. It tries only once."""
+    with _hidden("pandas"):
+        importlib.import_module("pyarrow").array([])
+
+
+@contextmanager
+def _hidden(package: str) -> Iterator[None]:
+    class Absence:
+        def find_spec(self, name: str, *_: object, **__: object) -> None:
+            if name == package:
+                raise ModuleNotFoundError(name=name)
+
+    sys.meta_path.insert(0, absence := Absence())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(absence)

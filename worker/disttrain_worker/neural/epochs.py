@@ -1,0 +1,147 @@
+"""The loop over epochs, for any network and any source of losses. Resuming is the ordinary path.
+
+Rank 0 saves it alone, even once its peers are gone, so a step may depend on nothing but the
+weights, the optimiser and its own number: seed whatever it draws by that number.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from disttrain.errors import DataError, SpecError
+from disttrain.reports import Progress
+from disttrain_worker.metrics.history import History
+from disttrain_worker.neural.states import pack, snapshot, unpack
+from disttrain_worker.session import Session
+
+log = logging.getLogger(__name__)
+
+_LOGGED_EPOCHS = 10
+
+
+def distribute(network: nn.Module, trial: Callable[[nn.Module], Tensor]) -> nn.Module:
+    """`network` with its gradients averaged over the ranks. `trial` gives any loss. Collective."""
+    if torch.distributed.get_world_size() == 1:
+        return network
+    model = DistributedDataParallel(network, gradient_as_bucket_view=True)
+    # DDP rearranges its buckets after one step, and with them the order of each sum. A resumed
+    # job's first step would round unlike an undisturbed job's, so neither may be that step.
+    trial(model).backward()  # type: ignore[no-untyped-call]
+    return model
+
+
+@dataclass
+class Epochs:
+    session: Session
+    network: nn.Module
+    optimizer: torch.optim.Optimizer
+    epochs: int
+    steps: int  # in each epoch, on every rank
+    rate: Callable[[float], float]  # the learning rate, by the share of all steps that is done
+    watched: list[str]  # the metrics to record; early stopping follows the last
+    patience: int | None = None
+    history: History = field(default_factory=History)
+    _step: int = 0
+    _best: dict[str, Tensor] | None = None
+
+    def run(
+        self,
+        losses: Callable[[int, int], Iterable[Tensor]],
+        measure: Callable[[], dict[str, float] | None],
+    ) -> History:
+        """Collective. With `patience`, it leaves the network with its best epoch's weights.
+
+        `losses(epoch, step)` gives this rank's loss for each step of an epoch, from that one on.
+        `measure()` gives the metrics of all validation rows, or None if there are none.
+        """
+        session = self.session
+        fingerprint = session.fingerprint()
+        if files := session.load_checkpoint(fingerprint):
+            self._resume(unpack(files))
+
+        def save() -> None:
+            session.save_checkpoint(fingerprint, lambda: pack(self._state()))
+
+        with session.watchdog.protecting():
+            try:
+                while not self.history.is_over(self.epochs, self.patience):
+                    loss = self._train(losses(self.history.done, self._step), save)
+                    self._end_epoch(loss, measure())
+            except BaseException:
+                if session.is_master and (self.history.done or self._step):
+                    save()
+                raise
+        if self._best and self.history.best_round < self.history.done:
+            log.info("Keeping epoch %d, the best of %d", self.history.best_round, self.history.done)
+            self.network.load_state_dict(self._best)
+        return self.history
+
+    @property
+    def kept(self) -> int:
+        """The epochs that the network's weights have been through."""
+        return self.history.best_round if self._best else self.history.done
+
+    def _train(self, losses: Iterable[Tensor], save: Callable[[], None]) -> float:
+        """The mean loss over the ranks and these steps."""
+        session, total, count = self.session, torch.zeros(()), 0
+        metrics, planned = self.history.latest, self.epochs * self.steps
+        for loss in losses:
+            done = self.history.done * self.steps + self._step
+            for group in self.optimizer.param_groups:
+                group["lr"] = self.rate((done + 0.5) / planned)
+            self.optimizer.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            self.optimizer.step()
+            self._step += 1
+            total, count = total + loss.detach(), count + 1
+            progress = Progress(stage="training", step=done + 1, total=planned, metrics=metrics)
+            session.watchdog.report(progress)
+            session.watchdog.check()
+            if session.checkpoint_due:
+                save()
+        summed, count = session.gang.sum(np.array([total.item(), count]))
+        return float(summed / max(count, 1))
+
+    def _end_epoch(self, loss: float, metrics: dict[str, float] | None) -> None:
+        history = self.history
+        if not math.isfinite(loss):
+            raise SpecError(
+                f"the loss became {loss} in epoch {history.done + 1}; lower learningRate"
+            )
+        if self.patience and self.watched[-1] not in (metrics or {}):
+            raise DataError(
+                f"early stopping cannot follow {self.watched[-1]}, which is undefined on the"
+                " validation rows; they may hold only one class"
+            )
+        history.record(self.watched, metrics)
+        self._step = 0
+        if self.patience and history.best_round == history.done:
+            self._best = {name: snapshot(w) for name, w in self.network.state_dict().items()}
+        if history.done % -(-self.epochs // _LOGGED_EPOCHS) == 0:
+            figures = {"training loss": loss} | history.latest
+            log.info(
+                "Epoch %d: %s", history.done, ", ".join(f"{n} {v:.4g}" for n, v in figures.items())
+            )
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "network": self.network.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "history": asdict(self.history),
+            "step": self._step,
+            "best": self._best,
+        }
+
+    def _resume(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.history = History(**state["history"])
+        self._step, self._best = state["step"], state["best"]
+        log.info("Resuming after step %d of epoch %d", self._step, self.history.done + 1)

@@ -1,0 +1,150 @@
+"""The `torch: {model: mlp}` task, from the table to the published model."""
+
+import logging
+from functools import partial
+
+import numpy as np
+import torch
+
+from disttrain.errors import DataError, SpecError
+from disttrain.job import TorchTask
+from disttrain.job.metric_names import METRICS, STANDARD_METRICS, Problem, parse_metric
+from disttrain_worker.features.examples import open_examples, truth_of
+from disttrain_worker.features.labels import Target
+from disttrain_worker.gang.peers import Reducer
+from disttrain_worker.metrics import Evaluator, Truth
+from disttrain_worker.neural.arrays import check_width
+from disttrain_worker.neural.epochs import Epochs, distribute
+from disttrain_worker.neural.model_file import MODEL, About, publish_model
+from disttrain_worker.neural.network import Mlp, Shape, embedding_width
+from disttrain_worker.neural.process_group import joined
+from disttrain_worker.neural.rows import Rows
+from disttrain_worker.neural.scaling import Scaling
+from disttrain_worker.neural.tensors import answers, dense_blocks, encoded
+from disttrain_worker.neural.training import Steps, default_batch_size, rate_factor, scores_of
+from disttrain_worker.session import Session
+
+log = logging.getLogger(__name__)
+
+_LOSSES = {Problem.BINARY: "logloss", Problem.MULTICLASS: "mlogloss", Problem.REGRESSION: "rmse"}
+
+
+def run(session: Session) -> None:
+    session.reserve([MODEL])
+    with joined(session) as device:
+        training = Training(session, device)
+        details = training.run()
+    if session.is_master:
+        publish_model(session, training.network, training.about, details)
+
+
+class Training:
+    """Its methods are collective."""
+
+    def __init__(self, session: Session, device: torch.device) -> None:
+        spec, task, data, gang = session.spec, session.spec.torch, session.spec.data, session.gang
+        assert task and data
+        self._session, self._task = session, task
+        listings = session.list_inputs(train=data.train, validation=data.validation)
+        examples = open_examples(data, listings, gang, spec.seed)
+        parts, self._counts = examples.parts, examples.rows
+        signature = examples.survey(parts["train"], None)
+        features, target = signature.features, signature.target
+        check_width(features)
+        log.info("Task: %s, on %s", target.in_words(), device.type.upper())
+        self._metric = _deciding_metric(task, target)
+        self._truths = {name: truth_of(part, target) for name, part in parts.items()}
+        scaling = Scaling.survey(features, partial(dense_blocks, features, parts["train"]), gang)
+        self._rows = {
+            name: Rows(
+                *encoded(features, part, scaling.inputs, answers(target, self._truths[name])),
+                session.memory,
+            )
+            for name, part in parts.items()
+        }
+        self._weight, shape = _shape(task, target, scaling, self._truths["train"], gang)
+        self.about = About(signature=signature, scaling=scaling, shape=shape)
+        torch.manual_seed(spec.seed)
+        self.network = Mlp(shape, scaling).to(device)
+
+    def run(self) -> dict[str, object]:
+        """Train, and return what the manifest says of it."""
+        session, task, network = self._session, self._task, self.network
+        batch_size = task.batch_size or default_batch_size(self._counts["train"])
+        steps = self._steps(batch_size)
+        model = distribute(network, lambda model: next(steps.losses(model, 0, 0)))
+        optimizer = torch.optim.AdamW(
+            network.parameters(), weight_decay=task.weight_decay, fused=True
+        )
+        epochs = Epochs(
+            session,
+            network,
+            optimizer,
+            task.epochs,
+            steps.count,
+            rate=lambda done: task.learning_rate * rate_factor(done),
+            watched=[self._metric],
+            patience=task.early_stopping_epochs,
+        )
+        validated = "validation" in self._rows
+        history = epochs.run(
+            partial(steps.losses, model),
+            lambda: self._measure("validation", [self._metric]) if validated else None,
+        )
+        reported = list(dict.fromkeys([self._metric, *STANDARD_METRICS[network.shape.problem]]))
+        return {
+            "rows": self._counts,
+            "epochs": epochs.kept,
+            "params": task.model_dump(exclude_none=True, exclude={"params"})
+            | {"batchSize": batch_size, "seed": session.spec.seed},
+            "metrics": {name: self._measure(name, reported) for name in reversed(self._rows)},
+            "history": {"epoch": history.rounds, "validation": history.metrics},
+        }
+
+    def _steps(self, batch_size: int) -> Steps:
+        gang, rows = self._session.gang, self._rows["train"]
+        count = -(-self._counts["train"] // batch_size)
+        return Steps(
+            self.network,
+            rows,
+            first=sum(gang.allgather(rows.count)[: gang.rank]),
+            count=count,
+            factor=gang.world_size * count / self._weight,
+            dropout=self._task.dropout,
+            seed=self._session.spec.seed,
+        )
+
+    def _measure(self, table: str, names: list[str]) -> dict[str, float]:
+        scores = scores_of(self.network, self._rows[table])
+        return Evaluator(self._session.gang)(names, self._truths[table], scores)
+
+
+def _deciding_metric(task: TorchTask, target: Target) -> str:
+    metric = task.metric or _LOSSES[target.problem]
+    if parse_metric(metric).kind not in METRICS[target.problem]:
+        raise SpecError(
+            f"torch.metric: {metric} does not fit the {target.in_words()}; use one of"
+            f" {', '.join(METRICS[target.problem])}"
+        )
+    return metric
+
+
+def _shape(
+    task: TorchTask, target: Target, scaling: Scaling, truth: Truth, reducer: Reducer
+) -> tuple[float, Shape]:
+    """The training rows' total weight, and the network that suits them."""
+    label = truth.label.astype(float)
+    weight = np.ones(len(label)) if truth.weight is None else truth.weight.astype(float)
+    total, weighted = reducer.sum(np.array([weight.sum(), weight @ label]))
+    if not total:
+        raise DataError("every training row has a weight of 0")
+    centre = float(np.float32(weighted / total))
+    spread = np.sqrt(reducer.sum(np.array([weight @ (label - centre) ** 2]))[0] / total)
+    scale = {"label_centre": centre, "label_spread": float(np.float32(spread)) or 1.0}
+    return float(total), Shape(
+        problem=target.problem,
+        hidden=task.hidden,
+        embedding=embedding_width(scaling.sizes),
+        outputs=len(target.classes or []) if target.problem is Problem.MULTICLASS else 1,
+        **(scale if target.problem is Problem.REGRESSION else {}),
+    )
