@@ -16,7 +16,8 @@ import os, socket, time
 address, rank = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])), os.environ["RANK"]
 if rank == "0":
     server = socket.create_server(address)
-    print(sorted(server.accept()[0].recv(9).decode() for _ in range(int(os.environ["WORLD_SIZE"]) - 1)))
+    workers = range(1, int(os.environ["WORLD_SIZE"]))
+    print(sorted(server.accept()[0].recv(9).decode() for _ in workers))
 while rank != "0":
     try:
         socket.create_connection(address, 0.5).sendall(rank.encode())

@@ -110,16 +110,14 @@ async def test_the_roles_grant_just_what_the_operator_uses():
     claim = {"metadata": {"name": "c"}, "spec": {"accessModes": ["ReadWriteMany"]}}
     world.api.create("persistentvolumeclaims", claim)
     world.nodes.on_create = lambda pod: world.nodes.wait(pod, "ContainerCreating")
-    world.loss = 0.3  # lost answers make it look things up
-    policy = {"startupDeadlineSeconds": 200, "ttlSecondsAfterFinished": 100}
-    for number in range(10):
+    world.loss, world.lag = 0.1, 20  # lost answers and stale caches make it look things up
+    policy = {"startupDeadlineSeconds": 100, "ttlSecondsAfterFinished": 10}
+    for number in range(40):
         world.submit(f"job-{number}", policy=policy, **TRAINING | {"data": {"train": "pvc://c/t"}})
-    await asyncio.sleep(100)
-    world.loss = 0
     await asyncio.sleep(60)
     for pod in world.pods("job-0"):
         world.nodes.start(pod)
-    await asyncio.sleep(600)
+    await asyncio.sleep(100)
 
     used = world.api.used | {(resource.group, resource.plural, "watch") for resource in WATCHED}
     # The server asks for this one itself, of whoever sets blockOwnerDeletion.
