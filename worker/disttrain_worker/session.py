@@ -6,15 +6,19 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Self
 
 from disttrain.environment import GPUS_VARIABLE, MEMORY_VARIABLE, RankEnvironment
-from disttrain.errors import OutputError, UnavailableError
+from disttrain.errors import GateError, OutputError, UnavailableError
 from disttrain.reports import Result
 from disttrain_worker.gang.star import Gang
 from disttrain_worker.gang.watchdog import Watchdog
 from disttrain_worker.publish import Output, StagedFile, read_manifest
-from disttrain_worker.tables import Listing, list_table
+from disttrain_worker.tables import Listing
+from disttrain_worker.tables.locality import list_together, placed
+from disttrain_worker.usage import Usage
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +38,11 @@ class Session:
         self.gang = gang
         self.watchdog = watchdog
         self.is_master = env.rank == 0
+        self.own_rows: Mapping[str, int] = {}  # by table; the task fills it in for the manifest
+        self._usage = Usage()
+        self._resumed = False
         self._inputs: dict[str, Listing] = {}
+        self._plans: list[object] = []
         self._checkpoint_due_at = 0.0
 
     @classmethod
@@ -75,20 +83,32 @@ class Session:
 
     def list_inputs(self, **tables: Sequence[str] | None) -> dict[str, Listing]:
         """The files of each table as this job first saw them, whatever has been added since."""
+        gang = self.gang
 
         def list_all() -> dict[str, Any]:
-            return {name: list_table(table).to_dict() for name, table in tables.items() if table}
+            return {name: list_together(at, gang).to_dict() for name, at in tables.items() if at}
 
-        pinned = self.on_master(lambda: self.output.pin("inputs", list_all))
+        def call_all() -> dict[str, Any]:
+            gang.broadcast(None)
+            return list_all()
+
+        # Rank 0 sends None each time that it needs the others' view, and at last the listings.
+        while (pinned := self.on_master(lambda: self.output.pin("inputs", call_all))) is None:
+            list_all()
         self._inputs = {name: Listing.model_validate(listing) for name, listing in pinned.items()}
-        return self._inputs
+        listings = {name: placed(listing, gang) for name, listing in self._inputs.items()}
+        # A plan numbers the rows anew. Training can go on unless that changes which are held out.
+        if not self.spec.data or self.spec.data.validation_fraction:
+            self._plans = [listing.plan for listing in listings.values() if listing.plan]
+        return listings
 
     def fingerprint(self, *extra: str) -> str:
         """Names all that the result depends on. The number of replicas is not among it."""
-        spec = self.spec.model_dump(mode="json", exclude={"replicas", "run_policy", "output"})
+        unrelated = {"replicas", "run_policy", "output", "quality_gate"}
+        spec = self.spec.model_dump(mode="json", exclude=unrelated)
         inputs = {name: listing.fingerprint() for name, listing in self._inputs.items()}
         return hashlib.sha256(
-            json.dumps([spec, inputs, extra], sort_keys=True).encode()
+            json.dumps([spec, inputs, extra, *self._plans], sort_keys=True).encode()
         ).hexdigest()
 
     def load_checkpoint(self, fingerprint: str) -> dict[str, bytes] | None:
@@ -97,6 +117,7 @@ class Session:
         names = self.gang.broadcast(list(files))
         files = {name: self.gang.broadcast_bytes(files.get(name, b"")) for name in names}
         self._checkpoint_due_at = time.monotonic() + CHECKPOINT_SECONDS
+        self._resumed |= bool(files)
         return files or None
 
     @property
@@ -114,19 +135,43 @@ class Session:
         self._checkpoint_due_at = now + max(CHECKPOINT_SECONDS, (now - started) / CHECKPOINT_SHARE)
 
     def publish(self, files: Sequence[StagedFile], details: Mapping[str, Any]) -> None:
-        """On rank 0."""
+        """On rank 0, as the task's last step: the other ranks take part from `close`."""
+        ranks, gate = self._ranks, self.spec.quality_gate
+        self._pass_gate(details)
         about = {
             "task": self.spec.task,
             "job": self.env.job_name,
             "attempt": self.env.attempt,
+            "resumed": self._resumed,
+            "finishedAt": datetime.now(UTC).isoformat(timespec="seconds"),
             "replicas": self.env.world_size,
+            "ranks": ranks,
+            **({"qualityGate": gate.to_dict()} if gate else {}),
             "inputs": {name: listing.to_dict() for name, listing in self._inputs.items()},
         }
         self.output.publish(files, about | dict(details))
 
+    def publish_nothing(self, details: Mapping[str, Any]) -> None:
+        """On rank 0, for a function that returns no model. The gate still judges the job."""
+        self._pass_gate(details)
+        log.info("The function returned no model, so none is published")
+        self.output.clear()
+
+    def _pass_gate(self, details: Mapping[str, Any]) -> None:
+        gate, table = self.spec.quality_gate, "reported" if self.spec.function else "validation"
+        if gate and (objection := gate.objection(details["metrics"], table)):
+            self.output.clear()  # the training is over, so a rerun has nothing to resume
+            raise GateError(f"{objection}; nothing in {self.output.location} was replaced")
+
+    @cached_property
+    def _ranks(self) -> list[Any]:
+        """On rank 0, each rank's rows and cost. Collective once, when their work is done."""
+        own = {"rows": dict(self.own_rows), **self._usage.so_far()}
+        return [json.loads(message) for message in self.gang.gather_bytes(json.dumps(own).encode())]
+
     def close(self) -> Result | None:
         """No rank succeeds before the result is out."""
-        self.gang.allgather(None)
+        _ = self._ranks  # rank 0 waits for all, unless `publish` has
         if not self.is_master:
             self.gang.broadcast(None)
             return None

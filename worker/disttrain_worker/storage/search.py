@@ -13,14 +13,14 @@ from disttrain_worker.storage.store import File, Store, join
 _WILDCARD = re.compile(r"[*?[]")
 
 
-def find_files(location: str) -> list[File]:
+def find_files(location: str, *, required: bool = True) -> list[File]:
     """The files at `location`, sorted. A literal name wins over a pattern of the same spelling."""
     store = store_for(location)
     parsed = Location.parse(location)
     path = parsed.path.lstrip("/")
     top = location.removesuffix(path)
     found = {file.location: file for file in _expand(store, top, path.split("/"))}
-    if not found:
+    if required and not found:
         raise DataError(f"no files found at {location}")
     return _without_markers(found)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from pydantic import field_validator
@@ -15,6 +15,7 @@ from disttrain_worker.tables import bundled
 from disttrain_worker.tables.formats import FileFormat, format_by_content, format_by_name
 from disttrain_worker.tables.maxcompute.download import Download
 from disttrain_worker.tables.partitions import Partition, partition_of
+from disttrain_worker.tables.shares import Span
 from disttrain_worker.tables.text.streams import head_of
 
 FORMAT_VERSION = 1
@@ -30,6 +31,10 @@ class Listing(Record):
     downloads: list[Download] = []
     digest: str | None = None
     """Of a scikit-learn data set, whose values differ between releases."""
+    copies: dict[str, dict[str, str]] | None = None
+    """By location, the versions on other nodes' disks that are copies, and of which version."""
+    plan: list[list[Span]] | None = None
+    """Each rank's bytes, when not every rank sees every file. It holds for one attempt."""
 
     @field_validator("format_version")
     @classmethod
@@ -53,7 +58,7 @@ class Listing(Record):
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
-def list_table(locations: Sequence[str]) -> Listing:
+def list_table(locations: Sequence[str], find: Callable[[str], list[File]] = find_files) -> Listing:
     """Pin the table at `locations`. One rank does this, and hands the result to the others."""
     locations = list(locations)
     schemes = {Location.parse(location).scheme for location in locations}
@@ -66,9 +71,11 @@ def list_table(locations: Sequence[str]) -> Listing:
             f"{' and '.join(locations)} cannot form one table; "
             "use files, MaxCompute tables, or one sklearn:// data set"
         )
-    found = [(at, file) for at in locations for file in _with_content(at, find_files(at))]
+    listed = [_with_content(at, find(at)) for at in locations]
+    found = [(at, file) for at, own in zip(locations, listed, strict=True) for file in own]
     files = [file for _, file in found]
-    _check_distinct([file.location for file in files])
+    # One location can give several files of one name, each on another node's disk.
+    _check_distinct([name for own in listed for name in dict.fromkeys(f.location for f in own)])
     partitions = [partition_of(file.location, at) for at, file in found]
     return Listing(
         format=_format_of(files),

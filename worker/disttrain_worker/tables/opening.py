@@ -42,7 +42,8 @@ def open_shard(
     """
     selection = Selection(columns, optional, ignore, partition_names(listing.partitions))
     like = pa.schema([]) if like is None else like
-    request = Request(selection, csv, tuple(text), tuple(categorical), like)
+    planned = listing.plan[peers.rank] if listing.plan else None
+    request = Request(selection, csv, tuple(text), tuple(categorical), like, planned)
     if listing.format == "sklearn":
         return open_bundled(listing.locations[0], peers, request)
     if listing.format == "odps":

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from disttrain.job.data import CsvOptions
 from disttrain_worker.tables.columns import Names, Selection
+from disttrain_worker.tables.shares import Span
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Request:
     text: tuple[str, ...]
     categorical: tuple[str, ...]
     like: pa.Schema
+    planned: list[Span] | None = None  # this rank's bytes, if not its even share of them all
 
     def is_text(self, name: str) -> bool:
         return self._text.find(name) is not None

@@ -30,6 +30,10 @@ def spans(sizes: Sequence[int], start: int, end: int) -> Iterator[Span]:
         offset += size
 
 
+def own_bytes(sizes: Sequence[int], peers: Peers, planned: list[Span] | None) -> list[Span]:
+    return list(spans(sizes, *share(sum(sizes), peers))) if planned is None else planned
+
+
 def gather(peers: Peers, work: Callable[[], Any]) -> list[Any]:
     """Every rank's result. If any fail, all raise the first one's error, and nobody waits."""
     try:

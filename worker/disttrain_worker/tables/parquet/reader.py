@@ -16,7 +16,7 @@ from disttrain_worker.tables.parquet.groups import decode, groups_of
 from disttrain_worker.tables.request import Request
 from disttrain_worker.tables.schemas import common_schema, decode_schema, encode_schema
 from disttrain_worker.tables.shard import Shard
-from disttrain_worker.tables.shares import gather, share, spans
+from disttrain_worker.tables.shares import Span, gather, own_bytes, share, spans
 
 _KEPT_TAIL_BYTES = 16 << 20
 _UNEVENNESS = 0.05  # of a rank's rows: what each end may move to fall between row groups
@@ -25,15 +25,22 @@ _UNEVENNESS = 0.05  # of a rank's rows: what each end may move to fall between r
 def open_parquet(files: list[File], peers: Peers, request: Request) -> tuple[Shard, Origins]:
     tails: dict[int, bytes] = {}
     schemas: dict[str, str] = {}
-    group_rows: list[list[int]] = []
-    for survey in gather(peers, lambda: _survey(files, peers, tails)):
-        group_rows += survey["rows"]
+    group_rows: list[list[int]] = [[] for _ in files]
+    likely = own_bytes([file.size for file in files], peers, request.planned)
+    for survey in gather(peers, lambda: _survey(files, likely, tails)):
+        for index, groups in survey["rows"]:
+            group_rows[index] = groups
         for encoded, location in survey["schemas"]:
             schemas.setdefault(encoded, location)
     schema = common_schema({at: decode_schema(text) for text, at in schemas.items()}, request)
     edges = [0, *accumulate(rows for groups in group_rows for rows in groups)]
-    start, end = (_snapped(row, edges, peers.world_size) for row in share(edges[-1], peers))
-    mine = list(spans([sum(groups) for groups in group_rows], start, end))
+    if request.planned is None:
+        start, end = (_snapped(row, edges, peers.world_size) for row in share(edges[-1], peers))
+        mine = list(spans([sum(groups) for groups in group_rows], start, end))
+    else:
+        mine = [_in_rows(span, files[span.part], group_rows[span.part]) for span in likely]
+        counts = peers.allgather(sum(span.end - span.start for span in mine))
+        start, end = sum(counts[: peers.rank]), sum(counts[: peers.rank + 1])
     origins = Origins([file.location for file in files], "row")
     for span in mine:
         origins.add_range(span.part, span.start + 1, span.end - span.start)
@@ -55,10 +62,9 @@ def open_parquet(files: list[File], peers: Peers, request: Request) -> tuple[Sha
     return Shard(schema, end - start, start, edges[-1], read, origins.locate), origins
 
 
-def _survey(files: list[File], peers: Peers, tails: dict[int, bytes]) -> dict[str, Any]:
+def _survey(files: list[File], likely: list[Span], tails: dict[int, bytes]) -> dict[str, Any]:
     """Read the footers of the files that this rank will most likely get, and keep them."""
-    sizes = [file.size for file in files]
-    mine = [span.part for span in spans(sizes, *share(sum(sizes), peers)) if span.start == 0]
+    mine = [span.part for span in likely if span.start == 0]
     schemas: dict[str, str] = {}
     rows, kept = [], 0
     for index, tail in zip(mine, ahead(lambda at: read_tail(files[at]), mine), strict=True):
@@ -67,7 +73,12 @@ def _survey(files: list[File], peers: Peers, tails: dict[int, bytes]) -> dict[st
         rows.append([footer.metadata.row_group(at).num_rows for at in range(footer.num_row_groups)])
         if (kept := kept + len(tail)) <= _KEPT_TAIL_BYTES:
             tails[index] = tail
-    return {"schemas": list(schemas.items()), "rows": rows}
+    return {"schemas": list(schemas.items()), "rows": list(zip(mine, rows, strict=True))}
+
+
+def _in_rows(span: Span, file: File, groups: list[int]) -> Span:
+    """The same share of a file's rows as `span` is of its bytes."""
+    return Span(span.part, *(sum(groups) * at // file.size for at in (span.start, span.end)))
 
 
 def _snapped(row: int, edges: list[int], world_size: int) -> int:

@@ -28,7 +28,7 @@ _TOTAL = r"(?i) *((grand )?totals?|summe|gesamt):? *"
 
 
 def open_csv(files: list[File], peers: Peers, request: Request) -> tuple[Shard, Origins]:
-    scan = Scan(files, peers, request.csv.encoding)
+    scan = Scan(files, peers, request)
     parser = scan.run(lambda: _Parser(request))
     reports = peers.allgather(parser.report(scan))
     _check_totals(reports, len(files))

@@ -27,7 +27,7 @@ _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 
 
 def open_libsvm(files: list[File], peers: Peers, request: Request) -> tuple[Shard, Origins]:
-    scan = Scan(files, peers, request.csv.encoding)
+    scan = Scan(files, peers, request)
     parser = scan.run(_Parser)
     queries, fractions = np.any(peers.allgather([parser.queries, parser.fractions]), axis=0)
     types = {"label": pa.float64() if fractions else pa.int64()}

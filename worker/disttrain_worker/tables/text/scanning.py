@@ -11,7 +11,8 @@ from disttrain_worker.gang.peers import Peers
 from disttrain_worker.storage import File
 from disttrain_worker.tables.ahead import ahead
 from disttrain_worker.tables.origins import Origins
-from disttrain_worker.tables.shares import Span, gather, share, spans
+from disttrain_worker.tables.request import Request
+from disttrain_worker.tables.shares import Span, gather, own_bytes
 from disttrain_worker.tables.text import splitting, streams
 from disttrain_worker.tables.text.rows import Dialect, filled, swallowing_row
 from disttrain_worker.tables.text.splitting import EndlessRowError, WrongGuessError
@@ -51,10 +52,9 @@ AnyParser = TypeVar("AnyParser", bound=Parser)
 class Scan:
     """This rank's share of the files, and after `run`, its place in the table."""
 
-    def __init__(self, files: list[File], peers: Peers, encoding: str | None) -> None:
-        self._files, self._peers, self._encoding = files, peers, encoding
-        sizes = [file.size for file in files]
-        self._spans = list(spans(sizes, *share(sum(sizes), peers)))
+    def __init__(self, files: list[File], peers: Peers, request: Request) -> None:
+        self._files, self._peers, self._encoding = files, peers, request.csv.encoding
+        self._spans = own_bytes([file.size for file in files], peers, request.planned)
         self._guess = True
         self.origins = Origins([], "line")
         self.first_row = self.total_rows = 0
@@ -68,15 +68,17 @@ class Scan:
             self._feed(parser, self.origins, lines)
         except (JobError, RowError, WrongGuessError) as error:
             failure = error
+        unfinished = [span.part for span in self._spans if span.end < self._files[span.part].size]
+        begun = [(file, lines.get(file, 0)) for file in unfinished]
         reports = self._peers.allgather(
-            [self.origins.num_rows, list(lines.items())[-1:], failure and type(failure).__name__]
+            [self.origins.num_rows, begun, failure and type(failure).__name__]
         )
         # Only up to the first failure did every rank begin at a row, so only that one counts.
         if next((kind for _, _, kind in reports if kind), None) == WrongGuessError.__name__:
             self._guess = False
             return self.run(new_parser)
         earlier = reports[: self._peers.rank]
-        for file in list(lines)[:1]:
+        for file in [span.part for span in self._spans if span.start]:
             self.origins.shift(file, sum(dict(counts).get(file, 0) for _, counts, _ in earlier))
         self.first_row = sum(rows for rows, _, _ in earlier)
         self.total_rows = sum(rows for rows, _, _ in reports)
