@@ -1,0 +1,116 @@
+"""The `graph` section: where nodes and edges are, and what their columns mean."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from disttrain.job.data import CsvOptions
+from disttrain.job.fields import Column, FileLocation, Section, Table
+
+MAX_TYPES = 256
+ONE_GRAPH_SOURCE = "set exactly one of nodes, chunked, partitioned"
+EDGES_NEED_NODES = "edges need nodes"
+GRAPH_READERS = "graph is read only by partition, gnn or torch.function"
+PARTITIONED_ALREADY = "graph.partitioned is for training; partition the graph's own tables"
+
+# A type's name becomes the name of a file, and part of DGL's `from:type:to`.
+TYPE_NAME = r"^[^\s/\\:*?\[\].]+$"
+TypeName = Annotated[str, Field(pattern=TYPE_NAME, max_length=63)]
+FeatureType = Literal["float32", "float16", "float64", "int64", "int32", "int8", "uint8"]
+Relation = tuple[str, str, str]  # from, type, to
+
+
+class NodeTable(Section):
+    """The nodes of one type."""
+
+    type: TypeName = "node"
+    """The name of the node type."""
+    source: Table
+    """A file, folder, glob or table, or a list of them."""
+    id: Column = "id"
+    """The column of ids: integers or strings, each at most once in this table."""
+    features: list[Column] = []
+    """Columns of numbers, lists or colon-joined numbers (`0.1:0.2`), joined in this order."""
+    dtype: FeatureType = "float32"
+    """The type that features are stored in."""
+    label: Column | None = None
+    """The column of labels. It may be empty for some nodes."""
+    split: Column | None = None
+    """The column that says `train`, `validation` (or `val`), `test` or nothing."""
+
+
+class EdgeTable(Section):
+    """The edges of one type."""
+
+    type: TypeName = "edge"
+    """The name of the edge type."""
+    from_: TypeName | None = Field(None, alias="from")
+    """The node type of `src`. Needed when there are several."""
+    to: TypeName | None = None
+    """The node type of `dst`. Needed when there are several."""
+    source: Table
+    """A file, folder, glob or table, or a list of them."""
+    src: Column = "src"
+    """The column of ids that edges start at."""
+    dst: Column = "dst"
+    """The column of ids that edges end at."""
+    id: Column | None = None
+    """A column of edge ids to carry along."""
+    features: list[Column] = []
+    """Columns of numbers, lists or colon-joined numbers, joined in this order."""
+    dtype: FeatureType = "float32"
+    """The type that features are stored in."""
+    undirected: bool = False
+    """Each row also gives the reverse edge; between two node types, of the type `rev_<type>`."""
+
+
+class Graph(Section):
+    """The graph: tables of nodes and edges, a DGL chunked graph, or an earlier partition."""
+
+    nodes: list[NodeTable] | None = Field(None, min_length=1, max_length=MAX_TYPES)
+    """One table for each node type."""
+    edges: list[EdgeTable] | None = Field(None, max_length=MAX_TYPES)
+    """One table for each edge type."""
+    chunked: FileLocation | None = None
+    """The folder that holds the `metadata.json` of a DGL chunked graph."""
+    partitioned: FileLocation | None = None
+    """The output of an earlier `partition` job."""
+    csv: CsvOptions = CsvOptions()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum(source is not None for source in (self.nodes, self.chunked, self.partitioned)) != 1:
+            raise ValueError(ONE_GRAPH_SOURCE)
+        if self.edges is not None and not self.nodes:
+            raise ValueError(EDGES_NEED_NODES)
+        relations = [found for table in self.edges or [] for found in self.relations(table)]
+        for what, names in (
+            ("node", [table.type for table in self.nodes or []]),
+            ("edge", ["__".join(relation) for relation in relations]),
+        ):
+            for name, count in Counter(names).items():
+                if count > 1:
+                    raise ValueError(
+                        f"the {what} type {name!r} is given twice; name the types apart,"
+                        " or list all the files in one source"
+                    )
+        return self
+
+    def relations(self, table: EdgeTable) -> list[Relation]:
+        """The edge type of a table's rows, then that of their reverses if it is another."""
+        known = [nodes.type for nodes in self.nodes or []]
+        start, end = (name or known[0] for name in (table.from_, table.to))
+        if len(known) > 1 and not (table.from_ and table.to):
+            raise ValueError(f"the edges {table.type!r} need from and to, among {known}")
+        for name in (start, end):
+            if name not in known:
+                raise ValueError(f"the edges {table.type!r} name {name!r}, not one of {known}")
+        reverse = [(end, f"rev_{table.type}", start)] if table.undirected and start != end else []
+        return [(start, table.type, end), *reverse]
+
+    @property
+    def locations(self) -> list[str]:
+        tables: list[NodeTable | EdgeTable] = [*(self.nodes or []), *(self.edges or [])]
+        folders = filter(None, (self.chunked, self.partitioned))
+        return [*(location for table in tables for location in table.source), *folders]

@@ -1,0 +1,86 @@
+"""The layout that PyG's `Partitioner` writes. A node's or an edge's id in it is its position."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+
+from disttrain_worker.graph.columns import Columns
+from disttrain_worker.graph.courier import Courier
+from disttrain_worker.graph.holding import Holding
+from disttrain_worker.graph.layout import Layout
+from disttrain_worker.graph.parts.geometric import node_attributes
+from disttrain_worker.graph.sharding.sorting import Ints, offsets
+
+FILES = ("pyg/META.json", "pyg/*.pt", "pyg/*/*.pt")
+
+
+def export_pyg(holding: Holding, courier: Courier) -> None:
+    layout = holding.layout
+    bases = {}
+    for kinds in ([*holding.nodes], [*holding.edges]):
+        totals = [layout.starts[kind][-1] for kind in kinds]
+        bases |= dict(zip(kinds, offsets(totals).tolist(), strict=False))
+    # PyG takes a graph for homogeneous only if it has edges of exactly one type.
+    hetero = not (layout.homogeneous and layout.edges)
+    for part in holding.parts:
+        for name, content in _part_files(holding, part, bases).items():
+            content = content if hetero else next(iter(content.values()), {})
+            _save(content, courier, f"pyg/part_{part}/{name}.pt")
+    if holding.exchange.rank:
+        return
+    for what, kinds in (("node", [*holding.nodes]), ("edge", [*holding.edges])):
+        for kind in kinds:
+            name = kind if isinstance(kind, str) else "__".join(kind)
+            _save_map(layout, kind, courier, f"pyg/{what}_map{f'/{name}' * hetero}.pt")
+    about = {
+        "num_parts": layout.parts,
+        "node_types": [*holding.nodes] if hetero else None,
+        "edge_types": [*holding.edges] if hetero else None,
+        "node_offset": [bases[name] for name in holding.nodes] if hetero else None,
+        "is_hetero": hetero,
+        "is_sorted": True,
+    }
+    courier.add("pyg/META.json").write_text(json.dumps(about))
+
+
+def _part_files(holding: Holding, part: int, bases: dict[Any, int]) -> dict[str, dict[Any, Any]]:
+    layout = holding.layout
+    graph, nodes, edges = {}, {}, {}
+    for name in holding.nodes:
+        ids = np.arange(*layout.span(name, part))
+        columns = holding.of_part(name, part) | {"new_id": layout.new_ids(name, ids)}
+        feats = _tensors(node_attributes(columns, layout.classes(name)))
+        nodes[name] = _tensors({"global_id": ids + bases[name], "id": ids}) | {"feats": feats}
+    for relation in holding.edges:
+        ids, columns = np.arange(*layout.span(relation, part)), holding.of_part(relation, part)
+        row, col = (columns[end].astype(np.int64) for end in ("src", "dst"))
+        size = tuple(int(layout.starts[name][-1]) for name in relation[::2])
+        graph[relation] = _tensors({"edge_id": ids + bases[relation], "row": row, "col": col})
+        graph[relation] |= {"size": size}
+        if "features" in columns:
+            feats = _tensors({"edge_attr": columns["features"]})
+            edges[relation] = _tensors({"global_id": ids}) | {"feats": feats}
+    return {"graph": graph, "node_feats": nodes, "edge_feats": edges}
+
+
+def _tensors(columns: Columns) -> dict[str, Any]:
+    return {k: torch.from_numpy(v) for k, v in columns.items() if isinstance(v, np.ndarray)}
+
+
+def _save_map(layout: Layout, kind: Any, courier: Courier, name: str) -> None:
+    """The layout wants each whole map in one file. It is made on disk, not in memory."""
+    path, starts = courier.scratch(), layout.starts[kind]
+    parts: Ints = np.empty(0, np.int64)
+    if starts[-1]:
+        parts = np.memmap(path, np.int64, "w+", shape=starts[-1])
+    for part in range(layout.parts):
+        parts[starts[part] : starts[part + 1]] = part
+    _save(torch.from_numpy(parts), courier, name)
+    path.unlink(missing_ok=True)
+
+
+def _save(content: Any, courier: Courier, name: str) -> None:
+    with courier.add(name).open("wb") as stream:  # given a path, torch would store its name
+        torch.save(content, stream)

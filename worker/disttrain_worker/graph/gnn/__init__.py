@@ -1,0 +1,1 @@
+"""Graph neural networks over the parts: sampling across ranks, and GraphSAGE."""

@@ -1,0 +1,102 @@
+"""What is learnt from: the labelled nodes with their classes and splits, and features' scales."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from disttrain.errors import DataError, SpecError
+from disttrain.job.metric_names import Problem
+from disttrain_worker.features.draws import uniform
+from disttrain_worker.features.labels import Target, survey_classes
+from disttrain_worker.features.part import Part
+from disttrain_worker.graph.columns import SPLITS, take
+from disttrain_worker.graph.gnn.network import Scale
+from disttrain_worker.graph.holding import Holding
+from disttrain_worker.graph.sharding.sorting import Ints
+from disttrain_worker.tables import Dataset
+from disttrain_worker.tables.arrays import to_numpy
+
+_SHARES = (0.8, 0.9)  # where training and validation end, when no column says
+_SURVEYED_VALUES = 1 << 20  # at a time
+
+
+@dataclass(frozen=True)
+class Examples:
+    node_type: str
+    target: Target
+    labels: Ints  # a class's index for each of this rank's nodes; -1 outside the splits
+    split: Ints
+    counts: dict[str, int]  # on all ranks, for each split that has nodes
+
+    @classmethod
+    def survey(cls, holding: Holding, node_type: str | None, seed: int) -> Self:
+        """Collective."""
+        name, exchange = _labelled_type(holding, node_type), holding.exchange
+        nodes = holding.nodes[name]
+        missing = to_numpy(nodes["label"].is_null(nan_is_null=True))
+        split = nodes.get("split")
+        if split is None:
+            draws = uniform(nodes["row"], seed, -1)
+            split = np.where(missing, 0, np.digitize(draws, _SHARES) + 1).astype(np.int8)
+
+        def refuse_unlabelled() -> None:
+            for row in np.flatnonzero(missing & np.isin(split, (1, 2)))[:1].tolist():
+                raise DataError(
+                    f"the {name!r} node {nodes['id'][row].as_py()!r} is a training or validation"
+                    " node, but has no label"
+                )
+
+        exchange.together(refuse_unlabelled)
+        # Test nodes often come without their labels. They are predicted, but not judged.
+        used = np.flatnonzero((split > 0) & ~missing)
+        totals = exchange.sum(np.bincount(split[used], minlength=len(SPLITS) + 1))
+        counts = {key: int(totals[code]) for key, code in SPLITS.items() if totals[code]}
+        if "train" not in counts:
+            raise DataError(f"none of the {name!r} nodes is a training node")
+        known = pa.RecordBatch.from_arrays([take(nodes["label"], used)], names=["label"])
+        part = Part(Dataset.from_batches(known.schema, [known]))
+        classes = survey_classes([part], "label", exchange.gang, as_written=True)
+        if len(classes) < 2:
+            raise DataError(f"the label of the {name!r} nodes holds only the class {classes[0]!r}")
+        problem = Problem.BINARY if len(classes) == 2 else Problem.MULTICLASS
+        target = Target(problem=problem, classes=classes)
+        labels = np.full(len(split), -1)
+        labels[used] = target.encode(known.column(0))
+        return cls(name, target, labels, split, counts)
+
+    def among(self, split: str) -> Ints:
+        """The indices of this rank's labelled nodes in that split."""
+        return np.flatnonzero((self.split == SPLITS[split]) & (self.labels >= 0))
+
+
+def survey_scale(holding: Holding, name: str) -> Scale:
+    """Collective. Features within -1 and 1, such as words or embeddings, are best left alone.
+
+    The others are standardised.
+    """
+    gang, features = holding.exchange.gang, holding.nodes[name]["features"]
+    pieces = np.array_split(features, features.size // _SURVEYED_VALUES + 1)
+    sums, largest = np.zeros((2, features.shape[1])), np.zeros(features.shape[1])
+    for piece in (piece.astype(float) for piece in pieces):
+        sums += np.isfinite(piece).sum(axis=0), np.nansum(piece, axis=0)
+        largest = np.fmax(largest, np.fmax.reduce(np.abs(piece), axis=0, initial=0))
+    present, total = gang.sum(sums)
+    # Rounded, or its last digits would depend on how the nodes are shared out.
+    centre = (total / np.maximum(present, 1)).astype(np.float32)
+    squares = sum(np.nansum(np.square(piece.astype(float) - centre), axis=0) for piece in pieces)
+    spread = np.sqrt(gang.sum(np.asarray(squares)) / np.maximum(present, 1))
+    wide = gang.max(largest) > 1
+    factor = np.divide(1, spread, out=np.ones_like(spread), where=wide & (spread > 1e-30))
+    return Scale(torch.from_numpy(centre * wide), torch.from_numpy(factor).float())
+
+
+def _labelled_type(holding: Holding, wanted: str | None) -> str:
+    labelled = [name for name, columns in holding.nodes.items() if "label" in columns]
+    if not labelled:
+        raise SpecError("gnn needs a label, but no node type of the graph has one")
+    if wanted in labelled or (wanted is None and len(labelled) == 1):
+        return wanted or labelled[0]
+    raise SpecError(f"gnn.nodeType must name one of the node types that have a label: {labelled}")

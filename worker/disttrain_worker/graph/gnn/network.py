@@ -1,0 +1,118 @@
+"""GraphSAGE over blocks, with PyG's layers and one of them for each edge type."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import SAGEConv
+
+from disttrain.job.graph import Relation
+from disttrain.record import Record
+from disttrain_worker.graph.gnn.sampler import Batch, Block
+
+Values = dict[str, Tensor]  # by node type
+
+
+class Shape(Record):
+    node_type: str
+    features: dict[str, int]  # for each node type; 0 if it has none
+    relations: list[Relation]
+    hops: int
+    hidden: list[int]
+    outputs: int
+
+    def types(self, layer: int) -> list[str]:
+        """The node types that have values after so many layers. Others cannot reach a target."""
+        types = [self.node_type]
+        for _ in range(self.hops - layer):
+            types = list(dict.fromkeys(types + [s for s, _, to in self.relations if to in types]))
+        return types
+
+
+class Layer(nn.Module):
+    """A node's own values, transformed, plus the transformed mean over each edge type."""
+
+    def __init__(
+        self, shape: Shape, inputs: Mapping[str, int], targets: list[str], width: int
+    ) -> None:
+        super().__init__()
+        self.targets, self.input_width = targets, max(inputs.values())
+        self._relations = [relation for relation in shape.relations if relation[2] in targets]
+        self.own = nn.ModuleDict({f"{name}:": nn.Linear(inputs[name], width) for name in targets})
+        self.edges = nn.ModuleDict(
+            {
+                ":".join(relation): SAGEConv(
+                    inputs[relation[0]], width, root_weight=False, bias=False
+                )
+                for relation in self._relations
+            }
+        )
+
+    def forward(self, values: Values, block: Block) -> Values:
+        sums = {name: self.own[f"{name}:"](values[name][:n]) for name, n in block.sizes.items()}
+        for relation in self._relations:
+            start, _, end = relation
+            if end in sums:
+                size = (len(values[start]), block.sizes[end])
+                convolution = self.edges[":".join(relation)]
+                mean = convolution((values[start], None), block.edge_index[relation], size)
+                sums[end] = sums[end] + mean
+        return sums
+
+
+class Scale(nn.Module):
+    """Shifts and stretches each feature. A missing one becomes 0."""
+
+    centre: Tensor
+    factor: Tensor
+
+    def __init__(self, centre: Tensor, factor: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("centre", centre)
+        self.register_buffer("factor", factor)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features.float() - self.centre).mul_(self.factor).nan_to_num_()
+
+
+class GraphSage(nn.Module):
+    def __init__(self, shape: Shape, scales: Mapping[str, Scale]) -> None:
+        super().__init__()
+        self.shape = shape
+        self.scales = nn.ModuleDict({f"{name}:": scale for name, scale in scales.items()})
+        inputs = {name: shape.features[name] or 1 for name in shape.types(0)}
+        self.stack: list[Layer] = []
+        for number, width in enumerate([*shape.hidden, shape.outputs][: shape.hops]):
+            self.stack.append(Layer(shape, inputs, shape.types(number + 1), width))
+            inputs = dict.fromkeys(self.stack[-1].targets, width)
+        self.layers = nn.ModuleList(self.stack)
+        headed = len(shape.hidden) == shape.hops
+        self.head = nn.Linear(shape.hidden[-1], shape.outputs) if headed else nn.Identity()
+
+    def forward(self, batch: Batch, dropout: Sequence[Values] = ()) -> Tensor:
+        """`dropout` has a factor for each output of each hidden layer."""
+        values = self.inputs(batch.x, batch.blocks[0])
+        for number, block in enumerate(batch.blocks):
+            values = self.through(number, values, block)
+            for factors in dropout[number : number + 1]:
+                values = {name: value * factors[name] for name, value in values.items()}
+        logits: Tensor = self.head(values[self.shape.node_type])
+        return logits
+
+    def inputs(self, x: Values, block: Block) -> Values:
+        """Nodes without features all look alike, which still tells that they are there."""
+        device = next(self.parameters()).device
+        return {
+            name: self.scales[f"{name}:"](x[name])
+            if self.shape.features[name]
+            else torch.ones((len(nodes), 1), device=device)
+            for name, nodes in block.n_id.items()
+        }
+
+    def through(self, number: int, values: Values, block: Block) -> Values:
+        sums: Values = self.layers[number](values, block)
+        return (
+            {name: s.relu() for name, s in sums.items()}
+            if number < len(self.shape.hidden)
+            else sums
+        )

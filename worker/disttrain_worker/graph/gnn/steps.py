@@ -1,0 +1,81 @@
+"""Training steps. Batches, samples and dropout follow from nodes' rows, never from ranks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from disttrain.job.gnn import GnnTask
+from disttrain_worker.features.draws import stream_seed, uniform
+from disttrain_worker.graph.gnn.examples import Examples
+from disttrain_worker.graph.gnn.neighbours import Hop
+from disttrain_worker.graph.gnn.network import GraphSage, Values
+from disttrain_worker.graph.gnn.sampler import Sampler, dealt
+from disttrain_worker.graph.sharding.sorting import Ints
+
+_MASKS = 1 << 16
+_VALIDATED_NODES = 1024  # by a rank at a time
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Its methods are collective."""
+
+    task: GnnTask
+    examples: Examples
+    sampler: Sampler
+    network: GraphSage
+    count: int  # in an epoch
+    seed: int
+
+    def losses(self, model: nn.Module, epoch: int, first_step: int) -> Iterator[Tensor]:
+        """`model` is the network, or DDP around it."""
+        holding, examples = self.sampler.neighbours.holding, self.examples
+        nodes, epoch_seed = examples.among("train"), stream_seed(self.seed, epoch)
+        batches = dealt(holding.nodes[examples.node_type]["row"][nodes], self.count, epoch_seed)
+        # Makes DDP's mean of the ranks' sums a mean over nodes, the same in every step.
+        factor = holding.exchange.world_size * self.count / examples.counts["train"]
+        for step, chosen in islice(enumerate(batches), first_step, None):
+            seed = stream_seed(epoch_seed, step + 1)
+            hops = self._hops(nodes[chosen], seed)
+            logits = model(self.sampler.batch(hops), list(self._dropout(hops, seed)))
+            labels = torch.from_numpy(examples.labels[nodes[chosen]]).to(logits.device)
+            yield functional.cross_entropy(logits, labels, reduction="sum") * factor
+
+    @torch.no_grad()
+    def sampled_probabilities(self, nodes: Ints) -> Ints:
+        """For some of this rank's nodes, from the same samples in every epoch."""
+        gang = self.sampler.neighbours.holding.exchange.gang
+        pieces = np.array_split(nodes, max(gang.allgather(len(nodes))) // _VALIDATED_NODES + 1)
+        batches = (self.sampler.batch(self._hops(piece, self.seed)) for piece in pieces)
+        return torch.cat([self.network(batch).softmax(1) for batch in batches]).cpu().numpy()
+
+    def _hops(self, nodes: Ints, seed: int) -> list[Hop]:
+        name = self.examples.node_type
+        first = self.sampler.neighbours.holding.ranges(name).first
+        return self.sampler.hops(name, nodes + first, self.task.fanout, seed)
+
+    def _dropout(self, hops: list[Hop], seed: int) -> Iterator[Values]:
+        holding = self.sampler.neighbours.holding
+        widths = self.task.widths if self.task.dropout else []
+        for layer, (hop, width) in enumerate(zip(hops, widths, strict=False)):
+            factors = {}
+            for kind, (name, nodes) in enumerate(hop.targets.items()):
+                draws = uniform(
+                    holding.get(name, "row", nodes), stream_seed(seed, len(hops) + layer), kind
+                )
+                windows = torch.from_numpy((draws * _MASKS).astype(np.int64))
+                factors[name] = self._kept.unfold(0, width, 1)[windows.to(self.sampler.device)]
+            yield factors
+
+    @cached_property
+    def _kept(self) -> Tensor:
+        """One run of dropout factors, in which each node picks a window."""
+        task = self.task
+        kept = np.random.default_rng(self.seed).random(_MASKS + max(task.hidden)) >= task.dropout
+        return torch.from_numpy(kept / (1 - task.dropout)).float().to(self.sampler.device)

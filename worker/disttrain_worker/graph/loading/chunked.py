@@ -1,0 +1,152 @@
+"""DGL's chunked graphs and assignment folders. Their ids are positions, so nothing is looked up."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from disttrain.errors import DataError
+from disttrain.job.graph import Relation, TypeName
+from disttrain.record import Record
+from disttrain_worker.graph.columns import MASKS, Columns
+from disttrain_worker.graph.holding import Assignment
+from disttrain_worker.graph.loading.arrays import Array, ArrayFiles, existing, read_array
+from disttrain_worker.graph.loading.slices import NodeSlice, Slices, check_node_count
+from disttrain_worker.graph.sharding.exchange import Exchange
+from disttrain_worker.graph.sharding.routes import Ranges
+from disttrain_worker.storage import File, join, read_bytes, store_for
+from disttrain_worker.tables.arrays import from_numpy
+
+METADATA = "metadata.json"
+ASSIGNMENT_METADATA = "partition_meta.json"
+_ROLES = {"features": ("feat", "feats", "features", "x"), "label": ("label", "labels", "y")}
+_OUR_NAMES = ("id", "new_id", "row", "src", "dst", "edge_index", "split", *_ROLES)
+
+
+class _Nodes(Record):
+    name: TypeName
+    count: int
+    data: dict[str, ArrayFiles]
+
+
+class _Edges(Record):
+    relation: tuple[TypeName, TypeName, TypeName]
+    count: int
+    ends: ArrayFiles
+    data: dict[str, ArrayFiles]
+
+
+class Chunked(Record):
+    """A chunked graph's files, as they were when the job began."""
+
+    nodes: list[_Nodes]
+    edges: list[_Edges]
+
+
+def list_chunked(location: str) -> Chunked:
+    folder = location.removesuffix(METADATA)
+    try:
+        return _listed(folder, json.loads(read_bytes(join(folder, METADATA))))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise DataError(f"{join(folder, METADATA)} is no chunked graph: {problem}") from None
+
+
+def read_chunked(exchange: Exchange, chunked: Chunked) -> Slices:
+    """Collective."""
+    check_node_count(sum(kind.count for kind in chunked.nodes))
+    nodes: dict[str, NodeSlice] = {}
+    for kind in chunked.nodes:
+        rows = Ranges.even(exchange, kind.count)
+        columns = {"id": from_numpy(rows.own.astype(np.int64))} | _data(kind.data, rows)
+        if masks := [name for name in MASKS if name in columns]:
+            # A node in two masks is held out, so that no metric sees what was trained on.
+            splits = [(columns.pop(name)[:, 0] != 0) * MASKS[name] for name in masks]
+            columns["split"] = np.max(splits, axis=0).astype(np.int8)
+        nodes[kind.name] = NodeSlice(rows, columns)
+    edges: dict[Relation, Columns] = {}
+    for edge in chunked.edges:
+        rows = Ranges.even(exchange, edge.count)
+        ends = read_array(edge.ends, rows) if edge.count else np.empty((0, 2), int)
+        if ends.shape[1] != 2:
+            raise DataError(f"{edge.ends}: an edge has two ends, not {ends.shape[1]}")
+        columns = {"row": np.arange(rows.first, rows.first + rows.count)}
+        for end, values, name in zip(("src", "dst"), ends.T, edge.relation[::2], strict=True):
+            what = f"the {nodes[name].rows.total:,} {name!r} nodes"
+            columns[end] = _below(exchange, values, nodes[name].rows.total, edge.ends, what)
+        edges[edge.relation] = columns | _data(edge.data, rows)
+    return Slices(exchange, nodes, edges)
+
+
+def list_assignments(folder: str, node_types: list[str], parts: int) -> dict[str, File]:
+    about = join(folder, ASSIGNMENT_METADATA)
+    try:
+        theirs = json.loads(store_for(about).get(about) or "{}").get("num_parts", parts)
+    except (ValueError, AttributeError):
+        raise DataError(f"{about} is not a JSON object") from None
+    if theirs != parts:
+        raise DataError(f"{about} says {theirs} parts, but partition.parts is {parts}")
+    return {name: existing(join(folder, f"{name}.txt")) for name in node_types}
+
+
+def read_assignments(slices: Slices, files: Mapping[str, File], parts: int) -> Assignment:
+    """Collective. Line n of a file is the part of row n of that type's nodes."""
+    assignment = {}
+    for name, nodes in slices.nodes.items():
+        source = ArrayFiles(format="csv", files=[files[name]])
+        lines = read_array(source, nodes.rows)
+        if lines.shape[1] != 1:
+            raise DataError(f"{source} must hold one part on each line")
+        assignment[name] = _below(slices.exchange, lines[:, 0], parts, source, f"the {parts} parts")
+    return assignment
+
+
+def _listed(folder: str, about: dict[str, Any]) -> Chunked:
+    def counts(what: str) -> dict[str, int]:
+        # DGL's manual gives the counts by chunk, while its code reads them by type.
+        totals = about.get(f"num_{what}s_per_type")
+        if totals is None:
+            totals = map(sum, about[f"num_{what}s_per_chunk"])
+        return dict(zip(about[f"{what}_type"], totals, strict=True))
+
+    def files(spec: dict[str, Any]) -> ArrayFiles:
+        paths = [p if p.startswith("/") or "://" in p else join(folder, p) for p in spec["data"]]
+        if not paths:
+            raise ValueError("an array has no files")
+        form = spec["format"]
+        found = list(map(existing, paths))
+        return ArrayFiles(format=form["name"], delimiter=form.get("delimiter", " "), files=found)
+
+    def data(what: str, name: str) -> dict[str, ArrayFiles]:
+        specs = (about.get(f"{what}_data") or {}).get(name, {})
+        return {key: files(spec) for key, spec in specs.items()}
+
+    nodes = [_Nodes(name=n, count=c, data=data("node", n)) for n, c in counts("node").items()]
+    edges = [
+        _Edges(relation=n.split(":"), count=c, ends=files(about["edges"][n]), data=data("edge", n))
+        for n, c in counts("edge").items()
+    ]
+    for name in {end for edge in edges for end in edge.relation[::2]} - set(about["node_type"]):
+        raise ValueError(f"an edge type names {name!r}, which is not in node_type")
+    return Chunked(nodes=nodes, edges=edges)
+
+
+def _data(sources: Mapping[str, ArrayFiles], rows: Ranges) -> Columns:
+    arrays = {name: read_array(source, rows) for name, source in sources.items()}
+    columns = {}
+    for role, names in _ROLES.items():
+        fitting = [n for n in names if n in arrays and (role != "label" or arrays[n].shape[1] == 1)]
+        if fitting:
+            values = arrays.pop(fitting[0])
+            columns[role] = from_numpy(values[:, 0]) if role == "label" else values
+    return columns | {f"data_{n}" if n in _OUR_NAMES else n: values for n, values in arrays.items()}
+
+
+def _below(exchange: Exchange, values: Array, count: int, source: ArrayFiles, what: str) -> Array:
+    def check() -> None:
+        for value in values[~((values >= 0) & (values < count) & (values % 1 == 0))][:1].tolist():
+            raise DataError(f"{source}: {value} is not one of {what}, which count from 0")
+
+    exchange.together(check)
+    return values.astype(np.int32)

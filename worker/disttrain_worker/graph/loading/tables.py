@@ -1,0 +1,195 @@
+"""Node and edge tables, from any source, checked and joined by their ids."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from disttrain.errors import DataError
+from disttrain.job.graph import EdgeTable, Graph, NodeTable, Relation
+from disttrain_worker.features import values as arrow
+from disttrain_worker.features.values import BadValueError, blaming
+from disttrain_worker.features.vocabulary import count_names
+from disttrain_worker.graph.columns import SPLITS, Columns, take
+from disttrain_worker.graph.loading.slices import NodeSlice, Slices, check_node_count
+from disttrain_worker.graph.loading.vectors import read_columns
+from disttrain_worker.graph.sharding.exchange import Exchange
+from disttrain_worker.graph.sharding.index import UNKNOWN, IdIndex
+from disttrain_worker.graph.sharding.routes import Ranges
+from disttrain_worker.graph.sharding.sorting import Ints
+from disttrain_worker.tables import Listing, Shard, open_shard
+from disttrain_worker.tables.arrays import matches, to_numpy, without
+from disttrain_worker.tables.columns import Names
+
+_SPLIT_WORDS = (
+    SPLITS
+    | {"training": SPLITS["train"], "testing": SPLITS["test"]}
+    | dict.fromkeys(("val", "valid", "dev"), SPLITS["validation"])
+    | dict.fromkeys(("", "none", "unused", "unlabeled", "unlabelled"), 0)
+)
+
+
+def sources(graph: Graph) -> dict[str, list[str]]:
+    """The tables, under the names that they have among the job's inputs."""
+    nodes = {f"nodes/{table.type}": table.source for table in graph.nodes or []}
+    return nodes | {_input_name(graph, table): table.source for table in graph.edges or []}
+
+
+def read_tables(exchange: Exchange, graph: Graph, listings: Mapping[str, Listing]) -> Slices:
+    """Collective."""
+    reader = _Reader(exchange, graph, listings, {})
+    tables = graph.nodes or []
+    shards = [reader.open_nodes(table) for table in tables]
+    check_node_count(sum(shard.total_rows for shard in shards))
+    nodes = {t.type: reader.nodes(t, shard) for t, shard in zip(tables, shards, strict=True)}
+    edges: dict[Relation, Columns] = {}
+    for table in graph.edges or []:
+        edges |= reader.edges(table)
+    return Slices(exchange, nodes, edges)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    exchange: Exchange
+    graph: Graph
+    listings: Mapping[str, Listing]
+    indexes: dict[str, IdIndex]
+
+    def open_nodes(self, table: NodeTable) -> Shard:
+        others = [name for name in (table.label, table.split) if name]
+        return self._open(f"nodes/{table.type}", [table.id], table.features, others, [])
+
+    def nodes(self, table: NodeTable, shard: Shard) -> NodeSlice:
+        exchange = self.exchange
+        roles = {"id": table.id, "label": table.label, "split": table.split}
+        columns = self._read(shard, roles, table)
+        rows = Ranges(exchange, exchange.bounds(shard.num_rows))
+
+        def convert() -> None:
+            with blaming(table.id, shard):
+                columns["id"] = _ids(columns["id"])
+            if table.split:
+                with blaming(table.split, shard):
+                    columns["split"] = _splits(columns["split"])
+            if table.label:
+                with blaming(table.label, shard):
+                    columns["label"] = _labels(columns["label"])
+
+        def refuse_repeats() -> None:
+            for row in index.repeated[:1].tolist():
+                raise DataError(
+                    f"the {table.type!r} nodes have the id {columns['id'][row].as_py()!r} more than"
+                    f" once ({shard.locate(row)})"
+                )
+
+        exchange.together(convert)
+        index = self.indexes[table.type] = IdIndex(rows, columns["id"])
+        exchange.together(refuse_repeats)
+        if table.label and arrow.is_text(columns["label"].type):
+            classes = count_names(table.label, [columns["label"]], exchange.gang)
+            return NodeSlice(rows, columns, sorted(classes))
+        return NodeSlice(rows, columns)
+
+    def edges(self, table: EdgeTable) -> dict[Relation, Columns]:
+        relation, *reverse = self.graph.relations(table)
+        ends = {"src": (table.src, relation[0]), "dst": (table.dst, relation[2])}
+        # In a text file, 007 must stay as written if the node's id did.
+        text = [name for name, at in ends.values() if arrow.is_text(self.indexes[at].id_type)]
+        ids, others = [table.id] if table.id else [], [table.src, table.dst]
+        shard = self._open(_input_name(self.graph, table), ids, table.features, others, text)
+        columns = self._read(shard, {"src": table.src, "dst": table.dst, "id": table.id}, table)
+        for end, (name, node_type) in ends.items():
+            columns[end] = self._resolve(shard, name, columns[end], node_type)
+        columns["row"] = np.arange(shard.first_row, shard.first_row + shard.num_rows)
+        if reverse:
+            turned = columns | {"src": columns["dst"], "dst": columns["src"]}
+            return {relation: columns, reverse[0]: turned}
+        return {relation: _both_ways(columns) if table.undirected else columns}
+
+    def _resolve(self, shard: Shard, name: str, ids: pa.Array, node_type: str) -> Ints:
+        with blaming(name, shard):
+            rows = self.indexes[node_type].find(ids)
+
+        def refuse_unknown() -> None:
+            for row in np.flatnonzero(rows == UNKNOWN)[:1].tolist():
+                value = ids[row].as_py()
+                problem = f"holds {value!r}, which is not the id of any {node_type!r} node"
+                with blaming(name, shard):
+                    raise BadValueError(row, "is empty" if value is None else problem)
+
+        self.exchange.together(refuse_unknown)
+        return rows
+
+    def _open(
+        self, name: str, ids: list[str], features: Sequence[str], others: list[str], text: list[str]
+    ) -> Shard:
+        listing, wanted = self.listings[name], [*ids, *features, *others]
+
+        def opened(text: list[str]) -> Shard:
+            gang = self.exchange.gang
+            return open_shard(listing, gang, csv=self.graph.csv, columns=wanted, text=text)
+
+        shard = opened(text)
+        kinds = {name: shard.select([name]).schema[0].type for name in wanted}
+        # The id 1.10 is no number, and the features 10:30 are no time of day.
+        misread = [name for name in ids if not pa.types.is_integer(kinds[name])]
+        misread += [name for name in features if pa.types.is_temporal(kinds[name])]
+        if listing.format == "csv" and not all(arrow.is_text(kinds[name]) for name in misread):
+            return opened(text + misread)
+        return shard
+
+    def _read(
+        self, shard: Shard, roles: Mapping[str, str | None], table: NodeTable | EdgeTable
+    ) -> Columns:
+        spelt = Names(shard.schema.names).require
+        plain = {role: spelt(name) for role, name in roles.items() if name}
+        features = list(map(spelt, table.features))
+        found, matrix = read_columns(self.exchange, shard, [*plain.values()], features, table.dtype)
+        columns = {role: found[name] for role, name in plain.items()}
+        return columns | ({"features": matrix} if features else {})
+
+
+def _input_name(graph: Graph, table: EdgeTable) -> str:
+    return "edges/" + "__".join(graph.relations(table)[0])
+
+
+def _ids(values: pa.Array) -> pa.Array:
+    arrow.refuse_any(to_numpy(values.is_null(nan_is_null=True)), "is the id, but is empty")
+    if pa.types.is_floating(values.type):  # as pandas leaves integers that once had a gap
+        numbers = to_numpy(values.cast(pa.float64()))
+        inexact = (numbers != np.floor(numbers)) | (np.abs(numbers) > 2**53)
+        arrow.refuse_any(inexact, "is the id, but holds a float that is not an exact integer")
+    elif not pa.types.is_integer(values.type):
+        return values.cast(pa.large_string())
+    return values if values.type == pa.uint64() else values.cast(pa.int64())
+
+
+def _splits(values: pa.Array) -> Ints:
+    encoded = values.dictionary_encode(null_encoding="encode")
+    words = ["" if word is None else str(word) for word in encoded.dictionary.to_pylist()]
+    codes = np.array([_SPLIT_WORDS.get(word.strip().lower(), -1) for word in words], np.int8)
+    indices = to_numpy(encoded.indices)
+    for row in np.flatnonzero(codes[indices] < 0)[:1].tolist():
+        problem = f"holds {words[indices[row]]!r}; a split is train, validation, test or empty"
+        raise BadValueError(row, problem)
+    return codes[indices]
+
+
+def _labels(values: pa.Array) -> pa.Array:
+    if arrow.is_text(values.type):
+        values = pc.utf8_trim_whitespace(values)
+        return without(values, matches(values, ""))
+    if not arrow.is_number(values.type) or pa.types.is_temporal(values.type):
+        raise pa.ArrowTypeError(f"it holds {values.type}, not text or numbers")
+    return values.cast(pa.float64()) if pa.types.is_decimal(values.type) else values
+
+
+def _both_ways(columns: Columns) -> Columns:
+    """Each edge followed by its reverse, unless it is a loop."""
+    src, dst = columns["src"], columns["dst"]
+    kept = np.stack([np.ones(len(src), bool), src != dst], axis=1)
+    rows = np.nonzero(kept)[0]
+    ends = {"src": np.stack([src, dst], axis=1)[kept], "dst": np.stack([dst, src], axis=1)[kept]}
+    return ends | {name: take(column, rows) for name, column in columns.items() if name not in ends}

@@ -1,0 +1,118 @@
+"""Feature columns as rows of one matrix: numbers, lists, or text such as `0.1:0.2`."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from disttrain_worker.features import values as arrow
+from disttrain_worker.features.values import BadValueError, blaming
+from disttrain_worker.graph.columns import Columns
+from disttrain_worker.graph.sharding.exchange import Exchange
+from disttrain_worker.graph.sharding.sorting import offsets
+from disttrain_worker.tables import Shard
+from disttrain_worker.tables.arrays import from_numpy, matches, to_numpy, without
+
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+
+
+def read_columns(
+    exchange: Exchange, shard: Shard, plain: Sequence[str], features: Sequence[str], dtype: str
+) -> tuple[Columns, NDArray[Any]]:
+    """Collective. The `plain` columns as they are, and the matrix of `features`, in one pass."""
+    batches = shard.iter_batches()
+    head = exchange.together(lambda: next(batches, None))
+    own = exchange.together(lambda: head and [_first_width(shard, head, name) for name in features])
+    declared = [getattr(shard.schema.field(name).type, "list_size", 1) for name in features]
+    widths = next(filter(None, exchange.gang.allgather(own)), declared)
+    matrix = np.empty((shard.num_rows, sum(widths)), dtype)
+    kinds = {name: shard.schema.field(name).type for name in plain}
+    kinds |= {name: pa.large_string() for name, kind in kinds.items() if arrow.is_text(kind)}
+    pieces = {name: [pa.nulls(0, kind)] for name, kind in kinds.items()}
+
+    def read() -> None:
+        row = 0
+        for batch in chain([head] if head else [], batches):
+            rows = matrix[row : row + batch.num_rows]
+            for name, width, start in zip(features, widths, offsets(widths), strict=False):
+                with blaming(name, shard, row):
+                    rows[:, start : start + width] = _vectors(batch[name], width, matrix.dtype)
+            for name, kind in kinds.items():
+                pieces[name].append(batch[name].cast(kind))
+            row += batch.num_rows
+
+    exchange.together(read)
+    return {name: pa.concat_arrays(pieces.pop(name)) for name in kinds}, matrix
+
+
+def _first_width(shard: Shard, batch: pa.RecordBatch, name: str) -> int:
+    with blaming(name, shard):
+        lists = _lists(batch[name][:1])
+        return 1 if lists is None else len(lists.flatten())
+
+
+def _lists(values: pa.Array) -> pa.Array | None:
+    if arrow.is_text(values.type):
+        return pc.split_pattern(values, ":")
+    if arrow.is_list(values.type):
+        arrow.refuse_any(to_numpy(values.is_null()), "is empty, where a list is needed")
+        return values
+    return None
+
+
+def _vectors(values: pa.Array, width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    lists = _lists(values)
+    if lists is None or (width == 1 and lists.null_count):
+        return _numbers(values, dtype)[:, None]
+    arrow.refuse_any(to_numpy(lists.is_null()), f"is empty, where {width} values are needed")
+    lengths = to_numpy(pc.list_value_length(lists))
+    if (ragged := lengths != width).any():
+        row = int(ragged.argmax())
+        shown = repr(values[row].as_py())
+        raise BadValueError(
+            row,
+            f"is ragged: {shown[:80]}{'...' * (len(shown) > 80)} has {lengths[row]} values,"
+            f" but the first row has {width}",
+        )
+    try:
+        return _numbers(lists.flatten(), dtype).reshape(len(values), width)
+    except BadValueError as error:
+        raise BadValueError(error.row // width, str(error)) from None
+
+
+def _numbers(values: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A missing number is NaN. One that `dtype` cannot hold is refused, but floats are rounded."""
+    if arrow.is_text(values.type) or pa.types.is_decimal(values.type):
+        values = _parsed(values.cast(pa.string()), whole=dtype.kind != "f")
+    elif not arrow.is_number(values.type) or pa.types.is_temporal(values.type):
+        raise pa.ArrowTypeError(f"it holds {values.type}, not numbers")
+    if values.null_count:
+        if dtype.kind != "f":
+            arrow.refuse_any(to_numpy(values.is_null()), f"is empty, which {dtype} cannot hold")
+        values = pc.coalesce(
+            values.cast(pa.float64(), safe=False), from_numpy(np.full(1, np.nan))[0]
+        )
+    exact = to_numpy(values) if len(values) else np.empty(0)
+    with np.errstate(all="ignore"):
+        stored = exact.astype(dtype, copy=False)
+    if (spoilt := np.isinf(stored) if dtype.kind == "f" else stored != exact).any():
+        row = int(spoilt.argmax())
+        raise BadValueError(row, f"holds {exact[row]}, which does not fit the dtype {dtype}")
+    return stored
+
+
+def _parsed(text: pa.Array, *, whole: bool) -> pa.Array:
+    try:
+        return text.cast(pa.int64() if whole else pa.float64())
+    except pa.ArrowInvalid:
+        text = pc.utf8_trim_whitespace(text)
+    missing = matches(text, "(?i:nan)?") | to_numpy(text.is_null())
+    if (bad := ~(missing | matches(text, _NUMBER))).any():
+        row = int(bad.argmax())
+        raise BadValueError(row, f"holds {text[row].as_py()[:80]!r}, where a number is needed")
+    integers = whole and (missing | matches(text, r"-?\d{1,18}")).all()
+    return without(text, missing).cast(pa.int64() if integers else pa.float64())

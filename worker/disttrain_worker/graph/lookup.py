@@ -1,0 +1,108 @@
+"""The lookup service: where a node is, what its new id is, and what its features are."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from disttrain.errors import DataError
+from disttrain_worker.graph.columns import Column, take
+from disttrain_worker.graph.holding import Holding
+from disttrain_worker.graph.sharding.index import UNKNOWN, IdIndex
+from disttrain_worker.graph.sharding.sorting import Ints
+
+
+class Found(NamedTuple):
+    part: NDArray[np.int64]
+    new_id: NDArray[np.int64]
+
+
+class Lookup:
+    """Every method is collective; a rank with nothing to ask passes an empty request.
+
+    Answers come in the order of the request. Each distinct node is asked for once, and no rank
+    holds more of a map than its own share. If one rank's request is bad, all raise its error.
+    """
+
+    def __init__(self, holding: Holding) -> None:
+        self._holding = holding
+        self._layout = holding.layout
+        self._together = holding.exchange.together
+        self._indexes: dict[str, IdIndex] = {}
+
+    def find(self, types: str | ArrayLike, ids: Any) -> Found:
+        """The part and the new id of nodes. `types` is one node type, or one for each id."""
+        requests = self._together(lambda: self._by_type(types, ids))
+        found = Found(np.empty(len(ids), np.int64), np.empty(len(ids), np.int64))
+        asked = {
+            name for names in self._holding.exchange.gang.allgather([*requests]) for name in names
+        }
+        for name in sorted(asked):
+            rows, wanted = requests.get(name, (np.empty(0, int), pa.nulls(0, pa.int64())))
+            positions = self._known(name, wanted, self._index(name).find(wanted), "id")
+            found.part[rows] = self._layout.part_of(name, positions)
+            found.new_id[rows] = self._layout.new_ids(name, positions)
+        return found
+
+    def features(self, node_type: str, new_ids: ArrayLike) -> NDArray[Any]:
+        """The feature rows of nodes of one type, which all ranks name alike."""
+        return np.asarray(self._column(node_type, "features", new_ids))
+
+    def original_ids(self, node_type: str, new_ids: ArrayLike) -> pa.Array:
+        """The ids that nodes of one type, which all ranks name alike, have in their table."""
+        return self._column(node_type, "id", new_ids)
+
+    def positions(self, node_type: str, new_ids: ArrayLike) -> Ints:
+        """The places of nodes among all of their type, in the order of new ids."""
+        self._check_type(node_type)
+        wanted = np.asarray(new_ids, np.int64)
+        return self._known(node_type, wanted, self._layout.positions(node_type, wanted), "new id")
+
+    def _column(self, node_type: str, name: str, new_ids: ArrayLike) -> Column:
+        positions = self.positions(node_type, new_ids)
+        if name not in self._holding.nodes[node_type]:
+            raise DataError(f"the {node_type!r} nodes have no {name}")
+        return self._holding.get(node_type, name, positions)
+
+    def _by_type(self, types: str | ArrayLike, ids: Any) -> dict[str, tuple[Ints, pa.Array]]:
+        if isinstance(types, str):
+            groups = {types: np.arange(len(ids))}
+        else:
+            names = np.asarray(types, str)
+            if names.shape != (len(ids),):
+                raise DataError(f"a lookup has {len(ids)} ids but {names.size} types")
+            groups = {name: np.flatnonzero(names == name) for name in np.unique(names).tolist()}
+        if isinstance(ids, pa.ChunkedArray):
+            ids = ids.combine_chunks()
+        elif not isinstance(ids, pa.Array):  # a list may mix integers and strings
+            ids = np.asarray(ids, object if isinstance(ids, list | tuple) else None)
+        for name in groups:
+            self._check_type(name)
+        return {name: (rows, _as_arrow(take(ids, rows))) for name, rows in groups.items()}
+
+    def _check_type(self, name: str) -> None:
+        if name not in self._holding.nodes:
+            raise DataError(f"the graph has no node type {name!r}, only {[*self._holding.nodes]}")
+
+    def _known(self, name: str, wanted: Column, positions: Ints, what: str) -> Ints:
+        def check() -> None:
+            for row in np.flatnonzero(positions == UNKNOWN)[:1].tolist():
+                (value,) = wanted[row : row + 1].tolist()
+                raise DataError(f"no {name!r} node has the {what} {value!r}")
+
+        self._together(check)
+        return positions
+
+    def _index(self, name: str) -> IdIndex:
+        if name not in self._indexes:
+            ids = self._holding.nodes[name]["id"]
+            self._indexes[name] = IdIndex(self._holding.ranges(name), ids)
+        return self._indexes[name]
+
+
+def _as_arrow(ids: Column) -> pa.Array:
+    try:
+        return ids if isinstance(ids, pa.Array) else pa.array(ids)
+    except (OverflowError, pa.ArrowException):  # beyond int64, or integers among strings
+        return pa.array(ids.astype(str))

@@ -1,0 +1,119 @@
+"""One graph of the hierarchy: undirected and weighted. A rank has its own nodes' neighbours."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from disttrain_worker.features.draws import uniform
+from disttrain_worker.graph.sharding.routes import Ranges, Request, Route
+from disttrain_worker.graph.sharding.sorting import (
+    Ints,
+    distinct,
+    firsts,
+    ranges,
+    stretches,
+    summed,
+)
+
+BATCH_EDGES = 1 << 16  # keeps the temporaries in the cache
+_TIE_BITS = 16
+
+
+class Batch(NamedTuple):
+    """The edges of some of the nodes that were asked for."""
+
+    span: slice  # of those nodes
+    degrees: Ints
+    slots: Ints  # each edge's other end, as an index into what `Level.around` returns
+    weights: Ints
+
+
+class Pull(NamedTuple):
+    """For each node, how strongly it is tied to its own group, and to the best other one."""
+
+    own: Ints
+    target: Ints  # -1 if there is none
+    strength: Ints
+
+
+class Level:
+    def __init__(self, nodes: Ranges, node_weights: Ints, edges: list[Ints]) -> None:
+        """Collective. Takes over `edges`: `from * total + to`, both ways round, and weights."""
+        self.nodes, self.node_weights, self.exchange = nodes, node_weights, nodes.exchange
+        total = nodes.total
+        keys, weights = summed(edges.pop(0), edges.pop(), total * total)
+        if self.exchange.world_size > 1:
+            route = Route.ascending(self.exchange, nodes.bounds * total, keys)
+            keys = route.send(keys)
+            weights = route.send(weights)
+            keys, weights = summed(keys, weights, total * total)
+        self._weights = weights.astype(np.min_scalar_type(-int(weights.max(initial=0)) - 1))
+        del weights
+        self._starts = np.searchsorted(keys, (np.arange(nodes.count + 1) + nodes.first) * total)
+        self.degrees = np.diff(self._starts)
+        keys -= np.repeat(nodes.own.astype(np.int64) * total, self.degrees)
+        self.neighbours, self._slots = distinct(keys, total)
+        self._request = Request(nodes, self.neighbours)
+        self.edge_count, self.edge_weight = self.exchange.sum([len(keys), self._weights.sum()])
+
+    def around(self, values: Ints) -> Ints:
+        """Collective. The values of this rank's `neighbours`, given each rank's own."""
+        return np.asarray(self._request.pull(values))
+
+    def batches(self, nodes: Ints | None = None) -> Iterator[Batch]:
+        """The edges of these of this rank's nodes, or of all."""
+        degrees = self.degrees if nodes is None else self.degrees[nodes]
+        for span in stretches(degrees + 1, BATCH_EDGES):
+            edges: slice | Ints
+            if nodes is None:
+                edges = slice(self._starts[span.start], self._starts[span.stop])
+            else:
+                edges = ranges(self._starts[nodes[span]], degrees[span])
+            yield Batch(span, degrees[span], self._slots[edges], self._weights[edges])
+
+    def draws(self, seed: int, stream: int, bound: int) -> Ints:
+        """A seeded integer below `bound` for each of this rank's nodes."""
+        return (uniform(self.nodes.own, seed, stream) * bound).astype(np.int32)
+
+    def pulls(self, nodes: Ints, own: Ints, around: Ints, groups: "Groups") -> Pull:
+        """`own` is the group of each of `nodes`, and `around` that of each neighbour."""
+        pull = Pull(*(np.full(len(nodes), start, np.int64) for start in (0, -1, 0)))
+        shift = (len(groups.room) - 1).bit_length()
+        ties = (uniform(groups.names, groups.seed, 0) * (1 << _TIE_BITS)).astype(np.uint16)
+        salts = (uniform(nodes + self.nodes.first, groups.seed, 1) * (1 << _TIE_BITS)).astype(int)
+        needs = self.node_weights[nodes]
+        for span, degrees, slots, weights in self.batches(nodes):
+            keys = np.repeat(np.arange(len(degrees)) << shift, degrees)
+            keys |= around.take(slots)
+            keys, strength = summed(keys, weights, len(degrees) << shift)
+            row, group = keys >> shift, keys & ((1 << shift) - 1)
+            home = np.flatnonzero(group == own[span].take(row))
+            pull.own[span][row[home]] = strength[home]
+            score = strength << _TIE_BITS | (ties.take(group) ^ salts[span].take(row))
+            score *= groups.room.take(group) >= needs[span].take(row)
+            score[home] = 0
+            best = np.ones(len(degrees), np.int64)
+            np.maximum.at(best, row, score)
+            winners = np.flatnonzero(score == best.take(row))
+            winners = winners[firsts(row[winners])]
+            pull.target[span][row[winners]] = group[winners]
+            pull.strength[span][row[winners]] = strength[winners]
+        return pull
+
+
+class Groups(NamedTuple):
+    """The clusters or parts that nodes may move to."""
+
+    names: Ints  # the same on every rank, ascending
+    room: Ints  # the weight that each can still take
+    seed: int
+
+
+GRADES = 128
+
+
+def grades(gains: Ints) -> Ints:
+    """Gains on a logarithmic scale from 0, the best, to GRADES - 1."""
+    steps = np.minimum(np.log2(1 + 4 * np.abs(gains)) * 3, GRADES // 2 - 1)
+    return np.asarray(GRADES // 2 - np.sign(gains) * steps).astype(np.int64)

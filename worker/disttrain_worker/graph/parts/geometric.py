@@ -1,0 +1,102 @@
+"""A part as PyG's `Data` or `HeteroData`."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from disttrain_worker.graph.columns import MASKS, Columns, concatenate, numeric_labels, take
+from disttrain_worker.graph.parts.format import Part
+from disttrain_worker.graph.parts.reading import Partition
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data, HeteroData
+
+_NODE_NAMES = {"features": "x", "id": "orig_id", "new_id": "n_id"}
+_EDGE_NAMES = {"features": "edge_attr", "id": "edge_orig_id", "row": "edge_table_row"}
+
+
+def load_part(
+    location: str | os.PathLike[str], number: int, *, halo: bool = True
+) -> "Data | HeteroData":
+    """One part of a `partition` job's output.
+
+    With `halo`, the nodes of other parts that its edges touch follow its own, with features read
+    from those parts. Without, edges to them are left out and features stay memory-mapped.
+    """
+    partition = Partition(location)
+    part = partition.part(number)
+    features = _halo_features(partition, part) if halo else None
+    return to_geometric(part, features)
+
+
+def to_geometric(part: Part, halo_features: Columns | None) -> "Data | HeteroData":
+    from torch_geometric.data import Data, HeteroData
+
+    layout = part.layout
+    stores: dict[Any, Columns] = {}
+    for name, columns in part.nodes.items():
+        store = stores[name] = node_attributes(columns, layout.classes(name))
+        store["owned"] = np.ones(len(store["n_id"]), bool)
+        if halo_features is not None:
+            halo = part.halo[name]
+            given = {"n_id": halo["new_id"], "orig_id": halo["id"], "x": halo_features.get(name)}
+            for key, own in store.items():
+                rest = given.get(key)
+                if rest is None:  # another part answers for its label and split
+                    shape = (len(halo["id"]), *own.shape[1:])
+                    rest = np.full(shape, -1 if key == "y" else 0, own.dtype)
+                store[key] = concatenate([own, rest])
+        store["num_nodes"] = len(store["n_id"])
+    for relation, columns in part.edges.items():
+        store = {_EDGE_NAMES.get(name, name): column for name, column in columns.items()}
+        store["e_id"] = layout.new_ids(relation, np.arange(*layout.span(relation, part.number)))
+        index = store.pop("edge_index")
+        if halo_features is None:
+            inner = np.flatnonzero(part.inner(relation))
+            index, store = index[:, inner], {key: take(c, inner) for key, c in store.items()}
+        stores[relation] = store | {"edge_index": index}
+    if not layout.homogeneous:
+        return HeteroData({key: _tensors(store) for key, store in stores.items()})
+    nodes, edges, *_ = (*stores.values(), {"edge_index": np.empty((2, 0), np.int64)})
+    edges = {f"edge_{key}" if key in nodes else key: column for key, column in edges.items()}
+    return Data(**_tensors(nodes | edges))
+
+
+def node_attributes(columns: Columns, classes: list[str] | None) -> Columns:
+    """The columns under the names that PyG gives them."""
+    store = {
+        _NODE_NAMES.get(name, name): column for name, column in columns.items() if name != "row"
+    }
+    if "label" in store:
+        store["y"] = numeric_labels(store.pop("label"), classes)
+    if "split" in store:
+        split = store.pop("split")
+        store |= {mask: split == code for mask, code in MASKS.items()}
+    return store
+
+
+def _halo_features(partition: Partition, part: Part) -> Columns:
+    wanted = {name: halo for name, halo in part.halo.items() if "features" in part.nodes[name]}
+    pieces = {name: [part.nodes[name]["features"][:0]] for name in wanted}
+    for number in sorted({n for halo in wanted.values() for n in np.unique(halo["part"]).tolist()}):
+        owner = partition.part(number)
+        for name, halo in wanted.items():
+            new_ids = halo["new_id"][slice(*np.searchsorted(halo["part"], [number, number + 1]))]
+            nodes = owner.nodes[name]
+            pieces[name].append(nodes["features"][np.searchsorted(nodes["new_id"], new_ids)])
+    return {name: np.concatenate(found) for name, found in pieces.items()}
+
+
+def _tensors(store: Columns) -> dict[str, Any]:
+    import torch
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, pa.Array):
+            if value.null_count or not pa.types.is_integer(value.type):
+                return value.to_pylist()
+            value = np.array(value)
+        return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+
+    return {name: convert(value) for name, value in store.items()}

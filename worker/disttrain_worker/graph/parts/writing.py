@@ -1,0 +1,28 @@
+"""Writes a rank's parts, and the tables that say where every node went."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from disttrain_worker.graph.courier import Courier
+from disttrain_worker.graph.holding import Holding
+from disttrain_worker.graph.parts.assembly import assemble
+from disttrain_worker.graph.parts.format import part_name, write_part
+from disttrain_worker.tables.arrays import from_numpy
+
+ASSIGNMENTS = "assignments/*/part-*.parquet"
+
+
+def write_parts(holding: Holding, courier: Courier) -> int:
+    """Collective. Returns the number of edges between parts."""
+    cut = 0
+    for part in assemble(holding):
+        write_part(courier.add(part_name(part.number)), part)
+        for name, nodes in part.nodes.items():
+            new_ids = nodes["new_id"]
+            arrays = [nodes["id"], *map(from_numpy, (np.full_like(new_ids, part.number), new_ids))]
+            table = pa.Table.from_arrays(arrays, names=["id", "part", "new_id"])
+            path = courier.add(f"assignments/{name}/part-{part.number:05d}.parquet")
+            pq.write_table(table, path, use_dictionary=["part"])
+        cut += sum(int(np.count_nonzero(~part.inner(key))) for key in part.edges)
+    return int(holding.exchange.sum(cut))

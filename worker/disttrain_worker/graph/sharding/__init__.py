@@ -1,0 +1,1 @@
+"""Arrays and maps that are spread over ranks, and the exchanges that reach them."""

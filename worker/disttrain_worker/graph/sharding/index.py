@@ -1,0 +1,116 @@
+"""The map from one node type's ids to numbers. A hash of the id says which rank holds an entry."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from disttrain_worker.features import values as arrow
+from disttrain_worker.features.draws import uniform
+from disttrain_worker.graph.columns import take
+from disttrain_worker.graph.sharding.routes import Ranges, Route
+from disttrain_worker.graph.sharding.sorting import Ints, ranges, stretches
+from disttrain_worker.tables.arrays import from_numpy, matches, to_numpy, without
+
+UNKNOWN = -1
+_HASHED_BYTES = 1 << 18  # at a time
+
+
+class IdIndex:
+    """Collective. `ids` are those of this rank's range of `numbers`, without nulls."""
+
+    def __init__(self, numbers: Ranges, ids: pa.Array) -> None:
+        self.id_type = ids.type
+        self._exchange, self._total = numbers.exchange, numbers.total
+        self._base = _counted_from(numbers, ids)
+        # The places among `ids` of those that an earlier node already has.
+        self.repeated: Ints = np.empty(0, int)
+        if self._base is not None:
+            return
+        route = self._route(ids)
+        ids, own = route.send(ids), route.send(numbers.own)
+        keys = _keys(ids)
+        order = np.argsort(keys, kind="stable")
+        self._keys, self._ids, self._numbers = keys[order], take(ids, order), own[order]
+        self.repeated = np.flatnonzero(route.reply(self._search(ids) != own))
+
+    def find(self, ids: pa.Array) -> NDArray[np.int32]:
+        """The number of each id, or UNKNOWN. 7, 7.0 and "7" are the same id."""
+        ids = _as_type(ids, self.id_type)
+        if not ids.null_count:
+            return self._find(ids)
+        numbers = np.full(len(ids), UNKNOWN, np.int32)
+        numbers[to_numpy(ids.is_valid())] = self._find(ids.drop_null())
+        return numbers
+
+    def _find(self, ids: pa.Array) -> NDArray[np.int32]:
+        if self._base is not None:
+            values = to_numpy(ids)
+            numbers = values.astype(np.int32)
+            numbers -= self._base
+            numbers[(values < self._base) | (values >= self._base + self._total)] = UNKNOWN
+            return numbers
+        encoded = ids.dictionary_encode()
+        route = self._route(encoded.dictionary)
+        found: NDArray[np.int32] = route.reply(self._search(route.send(encoded.dictionary)))
+        return found[to_numpy(encoded.indices)]
+
+    def _route(self, ids: pa.Array) -> Route:
+        homes = uniform(_keys(ids), 0, 0) * self._exchange.world_size
+        return Route.to(self._exchange, homes.astype(np.int16))
+
+    def _search(self, ids: pa.Array) -> NDArray[np.int32]:
+        keys, numbers = _keys(ids), np.full(len(ids), UNKNOWN, np.int32)
+        todo = np.argsort(keys)  # a search for sorted keys stays in the cache
+        places = np.searchsorted(self._keys, keys[todo])
+        while len(todo):  # more than once only where two strings have the same hash
+            alike = places < len(self._keys)
+            alike[alike] = self._keys[places[alike]] == keys[todo[alike]]
+            todo, places = todo[alike], places[alike]
+            same = to_numpy(pc.equal(take(ids, todo), take(self._ids, places)))
+            numbers[todo[same]] = self._numbers[places[same]]
+            todo, places = todo[~same], places[~same] + 1
+        return numbers
+
+
+def _counted_from(numbers: Ranges, ids: pa.Array) -> int | None:
+    """The first id, if the ids just count up from a small one. They then need no map."""
+    if ids.type != pa.int64():
+        return None
+    shifts = to_numpy(ids) - numbers.own
+    extremes = [int(shifts.min()), int(shifts.max())] if len(ids) else []
+    found = {shift for pair in numbers.exchange.gang.allgather(extremes) for shift in pair}
+    return found.pop() if len(found) == 1 and abs(min(found)) < 1 << 31 else None
+
+
+def _keys(ids: pa.Array) -> NDArray[np.int64]:
+    """An integer is its own key. A string's is a sum of one random word per byte and position."""
+    if pa.types.is_integer(ids.type) or not len(ids):
+        return to_numpy(ids).view(np.int64) if len(ids) else np.empty(0, np.int64)
+    _, ends, text = ids.buffers()
+    starts = np.frombuffer(ends, np.int64, len(ids) + 1, ids.offset * 8)
+    letters, lengths = np.frombuffer(text or b"", np.uint8), np.diff(starts)
+    factors = np.random.PCG64(0).random_raw(int(lengths.max())) | np.uint64(1)
+    keys = np.empty(len(ids), np.uint64)
+    for rows in stretches(lengths + 1, _HASHED_BYTES):
+        cuts = starts[rows.start : rows.stop + 1]
+        words = factors[ranges(np.zeros_like(lengths[rows]), lengths[rows])]
+        words *= letters[cuts[0] : cuts[-1]] + np.uint64(1)
+        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(words)])
+        keys[rows] = np.diff(sums[cuts - cuts[0]])
+    return keys.view(np.int64)
+
+
+def _as_type(ids: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Null for those that this type cannot hold."""
+    if ids.type == kind or (pa.types.is_signed_integer(ids.type) and kind == pa.int64()):
+        return ids.cast(kind)
+    text = ids if arrow.is_text(ids.type) else arrow.names(ids)
+    if not pa.types.is_integer(kind):
+        return text.cast(kind)
+    text = text.cast(pa.large_string())
+    wide = without(text, ~matches(text, r"0|-?[1-9]\d{0,19}")).cast(pa.decimal128(20, 0))
+    limits = np.iinfo(np.int64 if kind == pa.int64() else np.uint64)
+    low, high = from_numpy(np.array([limits.min, limits.max], limits.dtype)).cast(wide.type)
+    fits = pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high))
+    return without(wide, ~to_numpy(pc.and_kleene(fits, fits.is_valid()))).cast(kind)

@@ -1,0 +1,123 @@
+"""Sending rows to the ranks that they belong on, and asking those ranks for rows."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from disttrain_worker.graph.columns import Column, take
+from disttrain_worker.graph.sharding.exchange import Exchange
+from disttrain_worker.graph.sharding.sorting import Ints, distinct, offsets, stable_order
+
+
+class Route:
+    """Collective. Rows arrive by sender, then in the sender's order.
+
+    Senders hold consecutive ranges of a table, so that is the table's order for any number of them.
+    """
+
+    def __init__(self, exchange: Exchange, counts: Ints, order: Ints | None = None) -> None:
+        """`counts` rows go to each rank in turn, once they are put in `order`."""
+        self._exchange = exchange
+        self._order = order
+        self._sent = counts
+        self.received, self._most = exchange.announce(counts)
+
+    @classmethod
+    def to(cls, exchange: Exchange, ranks: Ints) -> Self:
+        counts = np.bincount(ranks, minlength=exchange.world_size)
+        return cls(exchange, counts, stable_order(ranks) if exchange.world_size > 1 else None)
+
+    @classmethod
+    def by_range(cls, exchange: Exchange, bounds: Ints, numbers: Ints) -> Self:
+        """To the ranks whose ranges hold these numbers."""
+        return cls.to(exchange, np.searchsorted(bounds[1:-1], numbers, side="right"))
+
+    @classmethod
+    def ascending(cls, exchange: Exchange, bounds: Ints, numbers: Ints) -> Self:
+        """The same for numbers that are sorted, which need no reordering."""
+        return cls(exchange, np.diff(np.searchsorted(numbers, bounds.astype(numbers.dtype))))
+
+    def send(self, column: Column) -> Column:
+        rows = column if self._order is None else take(column, self._order)
+        return self._deal(rows, self._sent, self.received)
+
+    def reply(self, answers: Column) -> Column:
+        """One answer for each row that came; returns those to the rows sent, in their order."""
+        rows = self._deal(answers, self.received, self._sent)
+        if self._order is None:
+            return rows
+        places = np.empty_like(self._order)
+        places[self._order] = np.arange(len(places))
+        return take(rows, places)
+
+    def _deal(self, rows: Column, sent: Ints, received: Ints) -> Column:
+        exchange = self._exchange
+        if isinstance(rows, np.ndarray) or exchange.world_size == 1:
+            return exchange.deal(rows, sent, received, self._most)
+        batch = pa.RecordBatch.from_arrays([rows], names=[""])
+        pieces = [batch[start:end].serialize() for start, end in pairwise(offsets(sent).tolist())]
+        route = Route(exchange, np.array([piece.size for piece in pieces]))
+        content = pa.py_buffer(route.send(np.frombuffer(b"".join(pieces), np.uint8)))
+        return pa.concat_arrays(
+            [
+                pa.ipc.read_record_batch(content[start:end], batch.schema).column(0)
+                for start, end in pairwise(offsets(route.received).tolist())
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Items numbered from 0, of which each rank holds one range. Its methods are collective."""
+
+    exchange: Exchange
+    bounds: Ints
+
+    @classmethod
+    def even(cls, exchange: Exchange, total: int) -> Self:
+        return cls(exchange, total * np.arange(exchange.world_size + 1) // exchange.world_size)
+
+    @property
+    def total(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def first(self) -> int:
+        return int(self.bounds[self.exchange.rank])
+
+    @property
+    def count(self) -> int:
+        return int(self.bounds[self.exchange.rank + 1]) - self.first
+
+    @property
+    def own(self) -> Ints:
+        return np.arange(self.first, self.first + self.count, dtype=np.int32)
+
+    def get(self, column: Column, numbers: Ints) -> Column:
+        """The rows with these numbers, given each rank's own. None is asked for twice."""
+        if self.exchange.world_size == 1:
+            return take(column, numbers)
+        wanted, index = distinct(numbers.astype(np.int32, copy=False), self.total)
+        return take(Request(self, wanted).pull(column), index)
+
+    def add(self, numbers: Ints, amounts: Any) -> Ints:
+        """For each of this rank's items, the sum of the amounts that all ranks have for it."""
+        wanted, index = distinct(numbers.astype(np.int32, copy=False), self.total)
+        request = Request(self, wanted)
+        sums = request.route.send(np.bincount(index, amounts, len(wanted)).astype(np.float64))
+        return np.bincount(request.asked, sums, self.count).astype(np.int64)
+
+
+class Request:
+    """A standing order for the rows with some distinct, ascending numbers."""
+
+    def __init__(self, ranges: Ranges, numbers: Ints) -> None:
+        numbers = numbers.astype(np.int32, copy=False)
+        self.route = Route.ascending(ranges.exchange, ranges.bounds, numbers)
+        self.asked: Ints = self.route.send(numbers) - ranges.first  # of this rank, by all
+
+    def pull(self, column: Column) -> Column:
+        return self.route.reply(take(column, self.asked))
