@@ -187,6 +187,180 @@ spec:
                   message: a column is in both group and ignore
                 - rule: '!(has(self.group) && has(self.features) && self.group in self.features)'
                   message: a column is in both group and features
+              graph:
+                description: 'The graph: tables of nodes and edges, a DGL chunked graph, or an earlier
+                  partition.'
+                type: object
+                properties:
+                  nodes:
+                    description: One table for each node type.
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                    items:
+                      description: The nodes of one type.
+                      required:
+                      - source
+                      type: object
+                      properties:
+                        type:
+                          description: The name of the node type.
+                          maxLength: 63
+                          pattern: ^[^\s/\\:*?\[\].]+$
+                          type: string
+                          default: node
+                        source:
+                          description: A file, folder, glob or table, or a list of them.
+                          minLength: 1
+                          minItems: 1
+                          items:
+                            minLength: 1
+                            type: string
+                          x-kubernetes-preserve-unknown-fields: true
+                        id:
+                          description: 'The column of ids: integers or strings, each at most once in this
+                            table.'
+                          minLength: 1
+                          x-kubernetes-int-or-string: true
+                          default: id
+                        features:
+                          description: Columns of numbers, lists or colon-joined numbers (`0.1:0.2`),
+                            joined in this order.
+                          type: array
+                          items:
+                            minLength: 1
+                            x-kubernetes-int-or-string: true
+                        dtype:
+                          description: The type that features are stored in.
+                          enum:
+                          - float32
+                          - float16
+                          - float64
+                          - int64
+                          - int32
+                          - int8
+                          - uint8
+                          type: string
+                          default: float32
+                        label:
+                          description: The column of labels. It may be empty for some nodes.
+                          minLength: 1
+                          x-kubernetes-int-or-string: true
+                        split:
+                          description: The column that says `train`, `validation` (or `val`), `test` or
+                            nothing.
+                          minLength: 1
+                          x-kubernetes-int-or-string: true
+                  edges:
+                    description: One table for each edge type.
+                    maxItems: 256
+                    type: array
+                    items:
+                      description: The edges of one type.
+                      required:
+                      - source
+                      type: object
+                      properties:
+                        type:
+                          description: The name of the edge type.
+                          maxLength: 63
+                          pattern: ^[^\s/\\:*?\[\].]+$
+                          type: string
+                          default: edge
+                        from:
+                          description: The node type of `src`. Needed when there are several.
+                          maxLength: 63
+                          pattern: ^[^\s/\\:*?\[\].]+$
+                          type: string
+                        to:
+                          description: The node type of `dst`. Needed when there are several.
+                          maxLength: 63
+                          pattern: ^[^\s/\\:*?\[\].]+$
+                          type: string
+                        source:
+                          description: A file, folder, glob or table, or a list of them.
+                          minLength: 1
+                          minItems: 1
+                          items:
+                            minLength: 1
+                            type: string
+                          x-kubernetes-preserve-unknown-fields: true
+                        src:
+                          description: The column of ids that edges start at.
+                          minLength: 1
+                          x-kubernetes-int-or-string: true
+                          default: src
+                        dst:
+                          description: The column of ids that edges end at.
+                          minLength: 1
+                          x-kubernetes-int-or-string: true
+                          default: dst
+                        id:
+                          description: A column of edge ids to carry along.
+                          minLength: 1
+                          x-kubernetes-int-or-string: true
+                        features:
+                          description: Columns of numbers, lists or colon-joined numbers, joined in this
+                            order.
+                          type: array
+                          items:
+                            minLength: 1
+                            x-kubernetes-int-or-string: true
+                        dtype:
+                          description: The type that features are stored in.
+                          enum:
+                          - float32
+                          - float16
+                          - float64
+                          - int64
+                          - int32
+                          - int8
+                          - uint8
+                          type: string
+                          default: float32
+                        undirected:
+                          description: Each row also gives the reverse edge; between two node types, of
+                            the type `rev_<type>`.
+                          type: boolean
+                          default: false
+                  chunked:
+                    description: The folder that holds the `metadata.json` of a DGL chunked graph.
+                    minLength: 1
+                    type: string
+                  partitioned:
+                    description: The output of an earlier `partition` job.
+                    minLength: 1
+                    type: string
+                  csv:
+                    description: Settles what a text file leaves ambiguous. Most files need none of it.
+                    type: object
+                    properties:
+                      delimiter:
+                        description: The character between fields. Detected by default.
+                        maxLength: 1
+                        minLength: 1
+                        type: string
+                      decimal:
+                        description: The decimal mark. Detected by default.
+                        enum:
+                        - .
+                        - ','
+                        type: string
+                      encoding:
+                        description: The text encoding, such as `cp1252` or `gb18030`. UTF-8 by default.
+                        type: string
+                      dateOrder:
+                        description: How to read a date such as 01/02/2024. Detected by default.
+                        enum:
+                        - dayFirst
+                        - monthFirst
+                        type: string
+                x-kubernetes-validations:
+                - rule: '[has(self.nodes), has(self.chunked), has(self.partitioned)].exists_one(given,
+                    given)'
+                  message: set exactly one of nodes, chunked, partitioned
+                - rule: has(self.nodes) || !has(self.edges)
+                  message: edges need nodes
               xgboost:
                 description: Boosts trees over XGBoost's collective.
                 type: object
@@ -348,16 +522,178 @@ spec:
                         - dayFirst
                         - monthFirst
                         type: string
+              partition:
+                description: Splits `graph` into parts.
+                required:
+                - parts
+                type: object
+                properties:
+                  parts:
+                    description: The number of parts. It need not match `replicas`.
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                  method:
+                    description: '`mincut` cuts few edges, with parts at most 3% above the mean; `random`
+                      is faster.'
+                    enum:
+                    - mincut
+                    - random
+                    type: string
+                    default: mincut
+                  assignments:
+                    description: A DGL assignment folder (`<node type>.txt`) to follow in place of `method`.
+                    minLength: 1
+                    type: string
+                  assignEdges:
+                    description: Whether an edge goes to the part of its destination or of its source.
+                    enum:
+                    - byDst
+                    - bySrc
+                    type: string
+                    default: byDst
+                  export:
+                    description: Other layouts to write as well, under `pyg/` and `dgl/`.
+                    maxItems: 2
+                    type: array
+                    items:
+                      enum:
+                      - pyg
+                      - dgl
+                      type: string
+                x-kubernetes-validations:
+                - rule: '!has(self.assignments) || self.method == ''mincut'''
+                  message: set either assignments or method, not both
+                - rule: '!has(self.export) || !(''pyg'' in self.export) || self.assignEdges == ''byDst'''
+                  message: 'PyG''s layout keeps edges with their destination; use assignEdges: byDst'
+              gnn:
+                description: Classifies the nodes of `graph`.
+                type: object
+                properties:
+                  model:
+                    description: GraphSAGE with the mean aggregator, and separate weights for each edge
+                      type.
+                    type: string
+                    enum:
+                    - graphsage
+                    default: graphsage
+                  nodeType:
+                    description: The nodes to classify. Needed when several types have a label.
+                    maxLength: 63
+                    pattern: ^[^\s/\\:*?\[\].]+$
+                    type: string
+                  hidden:
+                    description: The width of all hidden layers, or of each. With one for each hop, a
+                      linear layer follows.
+                    maximum: 16384
+                    minimum: 1
+                    minItems: 1
+                    items:
+                      maximum: 16384
+                      minimum: 1
+                      type: integer
+                    x-kubernetes-preserve-unknown-fields: true
+                    default:
+                    - 64
+                  fanout:
+                    description: The neighbours to sample for each edge type, at each hop from the node;
+                      -1 takes all.
+                    maxItems: 8
+                    minItems: 1
+                    type: array
+                    items:
+                      maximum: 1000000
+                      minimum: -1
+                      type: integer
+                    default:
+                    - 25
+                    - 10
+                  epochs:
+                    description: The passes over the training nodes. The one with the best validation
+                      accuracy is kept.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                    default: 20
+                  earlyStoppingEpochs:
+                    description: Stop after this many epochs without a better validation accuracy.
+                    minimum: 1
+                    type: integer
+                  batchSize:
+                    description: The training nodes in an average step, on all ranks together. By default
+                      16 to 1,024.
+                    minimum: 1
+                    type: integer
+                  learningRate:
+                    description: Adam's highest rate, between a short warm-up and a cosine decay.
+                    maximum: 1000
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                    default: 0.01
+                  dropout:
+                    description: The share of hidden units that a node does without in a training step.
+                    minimum: 0
+                    type: number
+                    maximum: 1
+                    exclusiveMaximum: true
+                    default: 0.5
+                  weightDecay:
+                    description: The L2 penalty on the weights.
+                    maximum: 1000
+                    minimum: 0
+                    type: number
+                    default: 0.0005
+                  cacheFraction:
+                    description: The share of each type's nodes whose features a rank may keep at hand,
+                      hottest first.
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                    default: 0.1
               command:
-                description: Your own program and its arguments, run on every rank.
-                minItems: 1
+                description: Your own program and its arguments, run on every rank. With `[]`, the `command`
+                  of the template's `trainer`, or else the image's entrypoint.
                 type: array
                 items:
                   type: string
+              masterPort:
+                description: MASTER_PORT on a cluster. 29500 by default.
+                maximum: 65535
+                minimum: 1
+                type: integer
+              workerPort:
+                description: Gives each worker a DNS name, and a `command` WORKER_ADDRS and this as WORKER_PORT.
+                maximum: 65535
+                minimum: 1
+                type: integer
               output:
                 description: The folder that receives the result and the checkpoints.
                 minLength: 1
                 type: string
+              qualityGate:
+                description: Fails the job, and publishes nothing, unless a validation metric meets a
+                  threshold.
+                required:
+                - metric
+                type: object
+                properties:
+                  metric:
+                    description: A metric such as `auc`; for a `function`, a name that it passes to `job.report`.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  atLeast:
+                    description: The lowest value that passes.
+                    type: number
+                  atMost:
+                    description: The highest value that passes.
+                    type: number
+                x-kubernetes-validations:
+                - rule: has(self.atLeast) || has(self.atMost)
+                  message: set atLeast or atMost
+                - rule: '!has(self.atLeast) || !has(self.atMost) || self.atLeast <= self.atMost'
+                  message: atLeast is above atMost, so no model could pass
               seed:
                 description: Seeds sampling and the validation split.
                 maximum: 2147483647
@@ -405,6 +741,10 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               masterTemplate:
                 description: A pod template that is laid over `template` for rank 0.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              workerTemplate:
+                description: A pod template that is laid over `template` for the other ranks.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               runPolicy:
@@ -455,9 +795,9 @@ spec:
                     type: string
                 default: {}
             x-kubernetes-validations:
-            - rule: '[has(self.xgboost), has(self.torch), has(self.predict), has(self.command)].exists_one(given,
-                given)'
-              message: set exactly one of xgboost, torch, predict, command
+            - rule: '[has(self.xgboost), has(self.torch), has(self.predict), has(self.partition), has(self.gnn),
+                has(self.command)].exists_one(given, given)'
+              message: set exactly one of xgboost, torch, predict, partition, gnn, command
             - rule: has(self.command) || has(self.output)
               message: output is required
             - rule: has(self.xgboost) || has(self.torch) || !has(self.data)
@@ -468,27 +808,56 @@ spec:
               message: torch.model cannot rank; leave out data.group, or use xgboost
             - rule: '!has(self.xgboost) || has(self.data)'
               message: xgboost needs data
+            - rule: '!has(self.partition) || has(self.graph)'
+              message: partition needs graph
+            - rule: '!has(self.gnn) || has(self.graph)'
+              message: gnn needs graph
+            - rule: '!has(self.graph) || has(self.partition) || has(self.gnn) || has(self.torch) && has(self.torch.__function__)'
+              message: graph is read only by partition, gnn or torch.function
+            - rule: '!has(self.partition) || !has(self.graph) || !has(self.graph.partitioned)'
+              message: graph.partitioned is for training; partition the graph's own tables
             - rule: '!has(self.xgboost) || !has(self.xgboost.earlyStoppingRounds) || !has(self.data) ||
                 has(dyn(self.data).validation) || has(self.data.validationFraction)'
               message: earlyStoppingRounds needs data.validation or data.validationFraction
             - rule: '!has(self.torch) || !has(self.torch.earlyStoppingEpochs) || !has(self.data) || has(dyn(self.data).validation)
                 || has(self.data.validationFraction)'
               message: earlyStoppingEpochs needs data.validation or data.validationFraction
+            - rule: '!has(self.qualityGate) || has(self.xgboost) || has(self.torch) || has(self.gnn)'
+              message: qualityGate is only for a task that trains a model
+            - rule: '!has(self.qualityGate) || !has(self.data) || has(dyn(self.data).validation) || has(self.data.validationFraction)
+                || has(self.xgboost) && has(self.xgboost.__function__) || has(self.torch) && has(self.torch.__function__)'
+              message: qualityGate needs data.validation or data.validationFraction
             - rule: 'oldSelf.runPolicy.suspend || (has(self.replicas) ? has(oldSelf.replicas) && self.replicas
                 == oldSelf.replicas : !has(oldSelf.replicas))'
               message: replicas can change only while runPolicy.suspend is true
             - rule: '(has(self.data) ? has(oldSelf.data) && self.data == oldSelf.data : !has(oldSelf.data))'
               message: data cannot change; create a new job
+            - rule: '(has(self.graph) ? has(oldSelf.graph) && self.graph == oldSelf.graph : !has(oldSelf.graph))'
+              message: graph cannot change; create a new job
             - rule: '(has(self.xgboost) ? has(oldSelf.xgboost) && self.xgboost == oldSelf.xgboost : !has(oldSelf.xgboost))'
               message: xgboost cannot change; create a new job
             - rule: '(has(self.torch) ? has(oldSelf.torch) && self.torch == oldSelf.torch : !has(oldSelf.torch))'
               message: torch cannot change; create a new job
             - rule: '(has(self.predict) ? has(oldSelf.predict) && self.predict == oldSelf.predict : !has(oldSelf.predict))'
               message: predict cannot change; create a new job
+            - rule: '(has(self.partition) ? has(oldSelf.partition) && self.partition == oldSelf.partition
+                : !has(oldSelf.partition))'
+              message: partition cannot change; create a new job
+            - rule: '(has(self.gnn) ? has(oldSelf.gnn) && self.gnn == oldSelf.gnn : !has(oldSelf.gnn))'
+              message: gnn cannot change; create a new job
             - rule: '(has(self.command) ? has(oldSelf.command) && self.command == oldSelf.command : !has(oldSelf.command))'
               message: command cannot change; create a new job
+            - rule: '(has(self.masterPort) ? has(oldSelf.masterPort) && self.masterPort == oldSelf.masterPort
+                : !has(oldSelf.masterPort))'
+              message: masterPort cannot change; create a new job
+            - rule: '(has(self.workerPort) ? has(oldSelf.workerPort) && self.workerPort == oldSelf.workerPort
+                : !has(oldSelf.workerPort))'
+              message: workerPort cannot change; create a new job
             - rule: '(has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output))'
               message: output cannot change; create a new job
+            - rule: '(has(self.qualityGate) ? has(oldSelf.qualityGate) && self.qualityGate == oldSelf.qualityGate
+                : !has(oldSelf.qualityGate))'
+              message: qualityGate cannot change; create a new job
             - rule: '(has(self.seed) ? has(oldSelf.seed) && self.seed == oldSelf.seed : !has(oldSelf.seed))'
               message: seed cannot change; create a new job
             - rule: 'oldSelf.runPolicy.suspend || (has(self.image) ? has(oldSelf.image) && self.image
@@ -506,6 +875,9 @@ spec:
             - rule: 'oldSelf.runPolicy.suspend || (has(self.masterTemplate) ? has(oldSelf.masterTemplate)
                 && self.masterTemplate == oldSelf.masterTemplate : !has(oldSelf.masterTemplate))'
               message: masterTemplate can change only while runPolicy.suspend is true
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.workerTemplate) ? has(oldSelf.workerTemplate)
+                && self.workerTemplate == oldSelf.workerTemplate : !has(oldSelf.workerTemplate))'
+              message: workerTemplate can change only while runPolicy.suspend is true
           status:
             description: What the operator has seen and decided.
             type: object
@@ -649,6 +1021,12 @@ spec:
                   epochs:
                     description: The epochs that the saved network has been through.
                     type: integer
+                  edgeCut:
+                    description: The share of a partition's edges that lie between parts.
+                    type: number
+                  balance:
+                    description: The nodes in a partition's largest part, over those in the mean part.
+                    type: number
               conditions:
                 description: One condition for each phase that the job has been in, but for Pending.
                 type: array
@@ -907,6 +1285,30 @@ spec:
       && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'
     message: spec.data.validation takes a path or one of pvc://, oss://, s3://, odps://, sklearn://, with
       no keys or endpoint (use credentials) and no .. in a claim
+  - expression: '!has(dyn(object.spec).graph) || !has(dyn(dyn(object.spec).graph).nodes) || dyn(dyn(object.spec).graph).nodes.all(item,
+      !has(dyn(item).source) || (type(dyn(item).source) == list ? dyn(item).source : [dyn(item).source]).all(text,
+      type(text) == string && text.trim() != '''' && (!text.contains(''://'') || text.matches(''^(pvc|oss|s3|odps|sklearn)://[^/@:]+(/|$)'')
+      && !text.matches(''^pvc://(.*/)?[.][.](/|$)''))))'
+    message: spec.graph.nodes[].source takes a path or one of pvc://, oss://, s3://, odps://, sklearn://,
+      with no keys or endpoint (use credentials) and no .. in a claim
+  - expression: '!has(dyn(object.spec).graph) || !has(dyn(dyn(object.spec).graph).edges) || dyn(dyn(object.spec).graph).edges.all(item,
+      !has(dyn(item).source) || (type(dyn(item).source) == list ? dyn(item).source : [dyn(item).source]).all(text,
+      type(text) == string && text.trim() != '''' && (!text.contains(''://'') || text.matches(''^(pvc|oss|s3|odps|sklearn)://[^/@:]+(/|$)'')
+      && !text.matches(''^pvc://(.*/)?[.][.](/|$)''))))'
+    message: spec.graph.edges[].source takes a path or one of pvc://, oss://, s3://, odps://, sklearn://,
+      with no keys or endpoint (use credentials) and no .. in a claim
+  - expression: '!has(dyn(object.spec).graph) || !has(dyn(dyn(object.spec).graph).chunked) || (type(dyn(dyn(object.spec).graph).chunked)
+      == list ? dyn(dyn(object.spec).graph).chunked : [dyn(dyn(object.spec).graph).chunked]).all(text,
+      type(text) == string && text.trim() != '''' && (!text.contains(''://'') || text.matches(''^(pvc|oss|s3)://[^/@:]+(/|$)'')
+      && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'
+    message: spec.graph.chunked takes a path or one of pvc://, oss://, s3://, with no keys or endpoint
+      (use credentials) and no .. in a claim
+  - expression: '!has(dyn(object.spec).graph) || !has(dyn(dyn(object.spec).graph).partitioned) || (type(dyn(dyn(object.spec).graph).partitioned)
+      == list ? dyn(dyn(object.spec).graph).partitioned : [dyn(dyn(object.spec).graph).partitioned]).all(text,
+      type(text) == string && text.trim() != '''' && (!text.contains(''://'') || text.matches(''^(pvc|oss|s3)://[^/@:]+(/|$)'')
+      && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'
+    message: spec.graph.partitioned takes a path or one of pvc://, oss://, s3://, with no keys or endpoint
+      (use credentials) and no .. in a claim
   - expression: '!has(dyn(object.spec).predict) || !has(dyn(dyn(object.spec).predict).model) || (type(dyn(dyn(object.spec).predict).model)
       == list ? dyn(dyn(object.spec).predict).model : [dyn(dyn(object.spec).predict).model]).all(text,
       type(text) == string && text.trim() != '''' && (!text.contains(''://'') || text.matches(''^(pvc|oss|s3)://[^/@:]+(/|$)'')
@@ -919,6 +1321,12 @@ spec:
       && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'
     message: spec.predict.input takes a path or one of pvc://, oss://, s3://, odps://, sklearn://, with
       no keys or endpoint (use credentials) and no .. in a claim
+  - expression: '!has(dyn(object.spec).partition) || !has(dyn(dyn(object.spec).partition).assignments)
+      || (type(dyn(dyn(object.spec).partition).assignments) == list ? dyn(dyn(object.spec).partition).assignments
+      : [dyn(dyn(object.spec).partition).assignments]).all(text, type(text) == string && text.trim() !=
+      '''' && (!text.contains(''://'') || text.matches(''^(pvc|oss|s3)://[^/@:]+(/|$)'') && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'
+    message: spec.partition.assignments takes a path or one of pvc://, oss://, s3://, with no keys or
+      endpoint (use credentials) and no .. in a claim
   - expression: '!has(dyn(object.spec).output) || (type(dyn(object.spec).output) == list ? dyn(object.spec).output
       : [dyn(object.spec).output]).all(text, type(text) == string && text.trim() != '''' && (!text.contains(''://'')
       || text.matches(''^(pvc|oss|s3)://[^/@:]+(/|$)'') && !text.matches(''^pvc://(.*/)?[.][.](/|$)'')))'

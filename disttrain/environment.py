@@ -20,7 +20,20 @@ MEMORY_VARIABLE = "DISTTRAIN_MEMORY"
 GPUS_VARIABLE = "DISTTRAIN_GPUS"
 
 # The rest describes pods, which is no business of the program inside them.
-_WORKER_FIELDS = {"replicas", "data", "xgboost", "torch", "predict", "output", "seed", "run_policy"}
+_WORKER_FIELDS = {
+    "replicas",
+    "data",
+    "xgboost",
+    "torch",
+    "predict",
+    "graph",
+    "partition",
+    "gnn",
+    "output",
+    "quality_gate",
+    "seed",
+    "run_policy",
+}
 
 
 @dataclass(frozen=True)
@@ -52,8 +65,6 @@ class RankEnvironment:
                 include=_WORKER_FIELDS, exclude_defaults=True
             )
             return variables
-        if self.spec.output:
-            variables["DISTTRAIN_OUTPUT"] = self.spec.output
         # torchrun takes each of its options from the variable of that name after PET_.
         return variables | {
             "PET_MASTER_ADDR": self.master_addr,

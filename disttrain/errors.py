@@ -34,6 +34,10 @@ class DeviceError(JobError):
     reason = "NoGpu"
 
 
+class GateError(JobError):
+    reason = "QualityGateFailed"
+
+
 class SupersededError(JobError):
     """A later attempt, or another job, has taken over the output."""
 

@@ -5,7 +5,16 @@ from itertools import combinations
 from pydantic.alias_generators import to_camel
 
 from disttrain.job import Data, JobSpec, TorchTask, XGBoostTask
-from disttrain.job.spec import MAX_NAME_LENGTH, TASKS
+from disttrain.job.gate import EMPTY_RANGE, NEEDS_THRESHOLD, ONLY_FOR_TRAINING, QualityGate
+from disttrain.job.graph import (
+    EDGES_NEED_NODES,
+    GRAPH_READERS,
+    ONE_GRAPH_SOURCE,
+    PARTITIONED_ALREADY,
+    Graph,
+)
+from disttrain.job.partition import ASSIGNED_OR_RANDOM, PYG_NEEDS_BY_DST, PartitionTask
+from disttrain.job.spec import MAX_NAME_LENGTH, TASKS, TRAINING_TASKS
 from disttrain.job.torch_task import MODEL_ONLY
 
 Rule = dict[str, str]
@@ -17,6 +26,7 @@ EDITABLE_WHILE_SUSPENDED = (
     "image",
     "template",
     "masterTemplate",
+    "workerTemplate",
     "credentials",
 )
 
@@ -89,8 +99,30 @@ SECTION_RULES = {
             "torch.model cannot rank; leave out data.group, or use xgboost",
         ),
         _rule("!has(self.xgboost) || has(self.data)", "xgboost needs data"),
+        _rule("!has(self.partition) || has(self.graph)", "partition needs graph"),
+        _rule("!has(self.gnn) || has(self.graph)", "gnn needs graph"),
+        _rule(
+            "!has(self.graph) || has(self.partition) || has(self.gnn)"
+            " || has(self.torch) && has(self.torch.__function__)",
+            GRAPH_READERS,
+        ),
+        _rule(
+            "!has(self.partition) || !has(self.graph) || !has(self.graph.partitioned)",
+            PARTITIONED_ALREADY,
+        ),
         _stopping_rule("xgboost", "earlyStoppingRounds"),
         _stopping_rule("torch", "earlyStoppingEpochs"),
+        _rule(
+            " || ".join(["!has(self.qualityGate)", *(f"has(self.{t})" for t in TRAINING_TASKS)]),
+            ONLY_FOR_TRAINING,
+        ),
+        _rule(
+            "!has(self.qualityGate) || !has(self.data)"
+            " || has(dyn(self.data).validation) || has(self.data.validationFraction)"
+            " || has(self.xgboost) && has(self.xgboost.__function__)"
+            " || has(self.torch) && has(self.torch.__function__)",
+            "qualityGate needs data.validation or data.validationFraction",
+        ),
         *(
             _edit_rule(field)
             for field in map(to_camel, JobSpec.model_fields)
@@ -104,9 +136,29 @@ SECTION_RULES = {
         ),
         *_role_rules(),
     ],
+    Graph.__name__: [
+        _rule(
+            "[has(self.nodes), has(self.chunked), has(self.partitioned)].exists_one(given, given)",
+            ONE_GRAPH_SOURCE,
+        ),
+        _rule("has(self.nodes) || !has(self.edges)", EDGES_NEED_NODES),
+    ],
+    PartitionTask.__name__: [
+        _rule("!has(self.assignments) || self.method == 'mincut'", ASSIGNED_OR_RANDOM),
+        _rule(
+            "!has(self.export) || !('pyg' in self.export) || self.assignEdges == 'byDst'",
+            PYG_NEEDS_BY_DST,
+        ),
+    ],
     TorchTask.__name__: [
         _rule("has(self.model) != has(self.__function__)", "set either model or function"),
         *map(_model_only_rule, MODEL_ONLY),
+    ],
+    QualityGate.__name__: [
+        _rule("has(self.atLeast) || has(self.atMost)", NEEDS_THRESHOLD),
+        _rule(
+            "!has(self.atLeast) || !has(self.atMost) || self.atLeast <= self.atMost", EMPTY_RANGE
+        ),
     ],
     XGBoostTask.__name__: [
         _rule(

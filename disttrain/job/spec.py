@@ -8,7 +8,12 @@ from pydantic import Field, field_validator, model_validator
 
 from disttrain.job.data import Data
 from disttrain.job.fields import FileLocation, Quantity, Section
+from disttrain.job.gate import ONLY_FOR_TRAINING, QualityGate
+from disttrain.job.gnn import GnnTask
 from disttrain.job.gpus import check_one_each, gpus_in
+from disttrain.job.graph import GRAPH_READERS, PARTITIONED_ALREADY, Graph
+from disttrain.job.metric_names import parse_metric
+from disttrain.job.partition import PartitionTask
 from disttrain.job.tasks import PredictTask, XGBoostTask
 from disttrain.job.torch_task import TorchTask
 from disttrain.job.xgboost_params import check_fit
@@ -22,12 +27,14 @@ PLURAL: Final = "disttrainingjobs"
 
 MAX_REPLICAS: Final = 1024
 MAX_NAME_LENGTH: Final = 63  # the name is the value of a label on every pod
+NAME_PATTERN: Final = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 MAX_SPEC_KIB: Final = 100  # ranks get the spec in one environment variable, which holds 128 KiB
 SPEC_TOO_LARGE: Final = (
     f"the spec is larger than {MAX_SPEC_KIB} KiB; name a folder or a glob in place of many files, "
     "and use ignore in place of many features"
 )
-TASKS: Final = ("xgboost", "torch", "predict", "command")
+TASKS: Final = ("xgboost", "torch", "predict", "partition", "gnn", "command")
+TRAINING_TASKS: Final = ("xgboost", "torch", "gnn")
 
 
 class Credentials(Section):
@@ -73,13 +80,22 @@ class JobSpec(Section):
     replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
     """The number of ranks (WORLD_SIZE): one master and `replicas - 1` workers."""
     data: Data | None = None
+    graph: Graph | None = None
     xgboost: XGBoostTask | None = None
     torch: TorchTask | None = None
     predict: PredictTask | None = None
-    command: list[str] | None = Field(None, min_length=1)
-    """Your own program and its arguments, run on every rank."""
+    partition: PartitionTask | None = None
+    gnn: GnnTask | None = None
+    command: list[str] | None = None
+    """Your own program and its arguments, run on every rank. With `[]`, the `command` of the
+    template's `trainer`, or else the image's entrypoint."""
+    master_port: int | None = Field(None, ge=1, le=65535)
+    """MASTER_PORT on a cluster. 29500 by default."""
+    worker_port: int | None = Field(None, ge=1, le=65535)
+    """Gives each worker a DNS name, and a `command` WORKER_ADDRS and this as WORKER_PORT."""
     output: FileLocation | None = None
     """The folder that receives the result and the checkpoints."""
+    quality_gate: QualityGate | None = None
     seed: int = Field(0, ge=0, le=2**31 - 1)
     """Seeds sampling and the validation split."""
     image: str | None = Field(None, min_length=1)
@@ -90,6 +106,8 @@ class JobSpec(Section):
     """A pod template for all ranks. Its container `trainer` is merged with ours."""
     master_template: dict[str, Any] | None = None
     """A pod template that is laid over `template` for rank 0."""
+    worker_template: dict[str, Any] | None = None
+    """A pod template that is laid over `template` for the other ranks."""
     run_policy: RunPolicy = RunPolicy()
 
     @model_validator(mode="after")
@@ -119,6 +137,17 @@ class JobSpec(Section):
         return self
 
     @model_validator(mode="after")
+    def _fitting_graph(self) -> Self:
+        if self.graph is None:
+            if self.partition or self.gnn:
+                raise ValueError(f"{self.task} needs graph")
+        elif not (self.partition or self.gnn or (self.torch and self.torch.function)):
+            raise ValueError(GRAPH_READERS)
+        elif self.partition and self.graph.partitioned:
+            raise ValueError(PARTITIONED_ALREADY)
+        return self
+
+    @model_validator(mode="after")
     def _usable_gpus(self) -> Self:
         gpus = sum(gpus_in(self.resources.to_dict()).values()) if self.resources else 0
         if self.command is None:
@@ -130,6 +159,29 @@ class JobSpec(Section):
         if self.xgboost and self.data and not self.xgboost.function:
             check_fit(self.xgboost.params, self.replicas, grouped=self.data.group is not None)
         return self
+
+    @model_validator(mode="after")
+    def _measurable_gate(self) -> Self:
+        if self.quality_gate and self.task not in TRAINING_TASKS:
+            raise ValueError(ONLY_FOR_TRAINING)
+        if self.quality_gate and not self.function:
+            if self.data and not (self.data.validation or self.data.validation_fraction):
+                raise ValueError("qualityGate needs data.validation or data.validationFraction")
+            try:
+                parse_metric(self.quality_gate.metric)
+            except ValueError as error:
+                raise ValueError(f"qualityGate: {error}") from None
+        return self
+
+    @property
+    def templates(self) -> dict[str, dict[str, Any]]:
+        """The pod templates that are set, by the name of their field."""
+        fields = {
+            "template": self.template,
+            "masterTemplate": self.master_template,
+            "workerTemplate": self.worker_template,
+        }
+        return {name: template for name, template in fields.items() if template}
 
     @property
     def task(self) -> str:
@@ -146,7 +198,10 @@ class JobSpec(Section):
         """The locations that every rank reads."""
         if self.predict:
             return self.predict.input
-        return [*self.data.train, *(self.data.validation or [])] if self.data else []
+        tables = [*self.data.train, *(self.data.validation or [])] if self.data else []
+        assignments = self.partition and self.partition.assignments
+        graph = self.graph.locations if self.graph else []
+        return [*tables, *graph, *([assignments] if assignments else [])]
 
     @property
     def read_by_master(self) -> list[str]:
@@ -166,7 +221,7 @@ class Metadata(Record):
     def _usable_name(cls, name: str) -> str:
         if len(name) > MAX_NAME_LENGTH:
             raise ValueError(f"a job's name has at most {MAX_NAME_LENGTH} characters")
-        if not all(re.fullmatch("[a-z0-9]([-a-z0-9]*[a-z0-9])?", part) for part in name.split(".")):
+        if not re.fullmatch(NAME_PATTERN, name):
             raise ValueError("use lower-case letters and digits, with - or . only between them")
         return name
 

@@ -13,11 +13,19 @@ def neural(torch, **data):
     return job("job", data={"train": "t", "label": "y"} | data, torch=torch, output="s3://b/out")
 
 
+def graphed(graph=None, **task):
+    tables = {"nodes": [{"source": "n.csv"}], "edges": [{"source": ["e.csv"], "from": "node"}]}
+    return job("job", graph=tables | (graph or {}), output="o", **task)
+
+
 def _padded(size):
     env = [{"name": "PAD", "value": "é" * (size // 2)}]
     template = {"spec": {"containers": [{"name": "trainer", "env": env}]}}
     return job("job", command=["true"], template=template)
 
+
+_PARTITIONED = {"nodes": None, "edges": None, "partitioned": "oss://b/parts"}
+_GATE = {"metric": "auc", "atLeast": 0.9}
 
 ACCEPTED = {
     "long name": training("1." + "a" * 61),
@@ -30,6 +38,12 @@ ACCEPTED = {
     "function": training(xgboost={"function": "train.py:main"}),
     "network": neural({"model": "mlp", "hidden": [8], "earlyStoppingEpochs": 2}, validation="v"),
     "torch without data": job("job", torch={"function": "a:b", "params": {"x": 1}}, output="o"),
+    "gate": training(data={"validation": "v"}, qualityGate=_GATE | {"atMost": 1}),
+    "gate on a function": training(xgboost={"function": "a:b"}, qualityGate=_GATE),
+    "partition": graphed(partition={"parts": 8, "export": ["pyg", "dgl"]}),
+    "one width": graphed(gnn={"hidden": 16, "fanout": [-1, 5]}),
+    "earlier parts": graphed(_PARTITIONED, gnn={"model": "graphsage", "hidden": [16, 8]}),
+    "graph function": graphed(torch={"function": "a:b"}),
     "most replicas": job("job", command=["true"], replicas=MAX_REPLICAS),
     "prediction": job("job", predict={"model": "m", "input": "odps://p/tables/t"}, output="o"),
     "large spec": _padded((MAX_SPEC_KIB - 1) * 1024),
@@ -59,6 +73,25 @@ REFUSED = {
     "no epoch to stop on": (neural({"model": "mlp", "earlyStoppingEpochs": 2}), "needs data.valid"),
     "layers of a function": (neural({"function": "a:b", "hidden": [8]}), "hidden has no effect"),
     "rate of a function": (neural({"function": "a:b", "learningRate": 1}), "Rate has no effect"),
+    "nothing to gate on": (training(qualityGate=_GATE), "qualityGate needs data.validation"),
+    "gate on a command": (job("job", command=["true"], qualityGate=_GATE), "trains a model"),
+    "gate without a bar": (training(qualityGate={"metric": "auc"}), "set atLeast or atMost"),
+    "impassable gate": (training(qualityGate=_GATE | {"atMost": 0.5}), "no model could pass"),
+    "no graph": (job("job", gnn={}, output="o"), "gnn needs graph"),
+    "unread graph": (graphed(command=["true"]), "graph is read only by"),
+    "two graphs": (graphed({"chunked": "c"}, gnn={}), "set exactly one of nodes"),
+    "edges alone": (graphed({"nodes": None, "chunked": "c"}, gnn={}), "edges need nodes"),
+    "parts of parts": (graphed(_PARTITIONED, partition={"parts": 2}), "is for training"),
+    "path as a type": (graphed({"nodes": [{"type": "../a", "source": "n"}]}, gnn={}), "type"),
+    "keys in a graph": (graphed({"nodes": [{"source": "s3://a:b@c/d"}]}, gnn={}), "credentials"),
+    "assigned at random": (
+        graphed(partition={"parts": 2, "method": "random", "assignments": "a"}),
+        "either assignments or method",
+    ),
+    "PyG by source": (
+        graphed(partition={"parts": 2, "assignEdges": "bySrc", "export": ["pyg"]}),
+        "use assignEdges: byDst",
+    ),
     "two validations": (training(data={"validation": "v", "validationFraction": 0.2}), "not both"),
     "whole fraction": (training(data={"validationFraction": 1}), "validationFraction"),
     "ignored label": (training(data={"ignore": ["y"]}), "in both label and ignore"),

@@ -43,6 +43,7 @@ class Session:
         self._resumed = False
         self._inputs: dict[str, Listing] = {}
         self._plans: list[object] = []
+        self._other_inputs: dict[str, Any] = {}
         self._checkpoint_due_at = 0.0
 
     @classmethod
@@ -93,20 +94,27 @@ class Session:
             return list_all()
 
         # Rank 0 sends None each time that it needs the others' view, and at last the listings.
-        while (pinned := self.on_master(lambda: self.output.pin("inputs", call_all))) is None:
+        key = " ".join(["inputs", *tables])  # a function may list both `data` and `graph`
+        while (pinned := self.on_master(lambda: self.output.pin(key, call_all))) is None:
             list_all()
-        self._inputs = {name: Listing.model_validate(listing) for name, listing in pinned.items()}
-        listings = {name: placed(listing, gang) for name, listing in self._inputs.items()}
+        self._inputs |= {name: Listing.model_validate(listing) for name, listing in pinned.items()}
+        listings = {name: placed(self._inputs[name], gang) for name in pinned}
         # A plan numbers the rows anew. Training can go on unless that changes which are held out.
         if not self.spec.data or self.spec.data.validation_fraction:
-            self._plans = [listing.plan for listing in listings.values() if listing.plan]
+            self._plans += [listing.plan for listing in listings.values() if listing.plan]
         return listings
+
+    def pin_input(self, name: str, describe: Callable[[], Any]) -> Any:
+        """The same for an input that is no table: the JSON value that `describe` first gave."""
+        self._other_inputs[name] = self.on_master(lambda: self.output.pin(name, describe))
+        return self._other_inputs[name]
 
     def fingerprint(self, *extra: str) -> str:
         """Names all that the result depends on. The number of replicas is not among it."""
         unrelated = {"replicas", "run_policy", "output", "quality_gate"}
         spec = self.spec.model_dump(mode="json", exclude=unrelated)
         inputs = {name: listing.fingerprint() for name, listing in self._inputs.items()}
+        inputs |= self._other_inputs
         return hashlib.sha256(
             json.dumps([spec, inputs, extra, *self._plans], sort_keys=True).encode()
         ).hexdigest()
@@ -148,6 +156,7 @@ class Session:
             "ranks": ranks,
             **({"qualityGate": gate.to_dict()} if gate else {}),
             "inputs": {name: listing.to_dict() for name, listing in self._inputs.items()},
+            **({"otherInputs": self._other_inputs} if self._other_inputs else {}),
         }
         self.output.publish(files, about | dict(details))
 

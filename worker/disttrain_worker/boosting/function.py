@@ -1,7 +1,6 @@
 """The `xgboost.function` task: the user's code, inside the ready collective."""
 
 import json
-import logging
 from typing import Any
 
 import xgboost
@@ -20,8 +19,6 @@ from disttrain_worker.features.signature import Signature
 from disttrain_worker.functions.dataset import UserDataset
 from disttrain_worker.functions.job import UserJob
 from disttrain_worker.session import Session
-
-log = logging.getLogger(__name__)
 
 
 class BoostingDataset(UserDataset):
@@ -105,8 +102,7 @@ def run(session: Session) -> None:
     if not session.is_master:
         return
     if booster is None:
-        log.info("The function returned no model, so none is published")
-        session.output.clear()
+        session.publish_nothing(job._details())
     elif isinstance(booster, xgboost.Booster):
         signature = job._prepared[0] if job._prepared else None
         if signature and booster.feature_names != feature_names(signature.features):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from disttrain.errors import DataError, SpecError
-from disttrain.job.metric_names import METRICS, STANDARD_METRICS, Problem, parse_metric
+from disttrain.job.metric_names import METRICS, Problem, parse_metric
 from disttrain_worker.features import values
 from disttrain_worker.features.labels import Target
 from disttrain_worker.gang.peers import Reducer
@@ -42,7 +42,6 @@ _SELF_STARTING = ("reg:absoluteerror", "reg:quantileerror")
 class Recipe:
     params: dict[str, Any]  # for XGBoost
     watched: list[str]  # measured as training goes; early stopping follows the last
-    reported: list[str]  # measured at the end
     subsample: float
     seed: int
 
@@ -73,8 +72,7 @@ def make_recipe(
                 f" {target.column!r}; use one of {', '.join(METRICS[target.problem])}"
             )
     params |= _constraints(params, names or [])
-    reported = list(dict.fromkeys([*watched[::-1], *STANDARD_METRICS[target.problem]]))
-    return Recipe(params, watched, reported, params.pop("subsample", 1.0), params.pop("seed", seed))
+    return Recipe(params, watched, params.pop("subsample", 1.0), params.pop("seed", seed))
 
 
 def evaluator_for(params: Mapping[str, Any], reducer: Reducer) -> Evaluator:

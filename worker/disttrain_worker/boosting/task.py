@@ -6,6 +6,7 @@ from typing import Any
 import xgboost
 
 from disttrain.errors import DeviceError
+from disttrain.job.gate import final_metrics
 from disttrain.job.xgboost_params import OBJECTIVES, checked_params
 from disttrain.reports import Progress
 from disttrain_worker.boosting import recipe as recipes
@@ -18,6 +19,7 @@ from disttrain_worker.boosting.weighting import Weighting
 from disttrain_worker.features.examples import open_examples, truth_of
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.features.values import blaming
+from disttrain_worker.metrics.mistakes import mistakes
 from disttrain_worker.session import Session
 
 log = logging.getLogger(__name__)
@@ -31,10 +33,11 @@ def run(session: Session) -> None:
     session.reserve(FILES)
     listings = session.list_inputs(train=data.train, validation=data.validation)
     examples = open_examples(data, listings, session.gang, spec.seed)
-    parts = examples.parts
+    parts, session.own_rows = examples.parts, examples.own_rows
     signature = examples.survey(parts["train"], OBJECTIVES.get(params.get("objective", "")))
     features, target = signature.features, signature.target
     recipe = recipes.make_recipe(params, target, feature_names(features), spec.seed)
+    reported = final_metrics(reversed(recipe.watched), target.problem, spec.quality_gate)
     log.info("Task: %s, with %s", target.in_words(), recipe.params["objective"])
     truths = {name: truth_of(part, target) for name, part in parts.items()}
     for name, truth in truths.items():
@@ -61,17 +64,18 @@ def run(session: Session) -> None:
         booster, history = Training(session, task, recipe, weighting, rows, evaluate).run()
         scores = {name: rows.pop(name).scores(booster) for name in reversed(parts)}
         booster.reset()  # with the matrices gone, the last metrics add nothing to peak memory
-        metrics = {name: evaluate(recipe.reported, truths[name], scores[name]) for name in scores}
+        metrics = {name: evaluate(reported, truths[name], scores[name]) for name in scores}
+        table = "validation" if "validation" in parts else "train"
+        wrong = mistakes(table, target.problem, truths[table], scores[table], reducer)
 
     if session.is_master:
-        table = "validation" if "validation" in parts else "train"
         details = {
             "rows": examples.rows,
             "params": recipe.params | {"subsample": recipe.subsample, "seed": recipe.seed},
             "metrics": metrics,
             "history": {"round": history.rounds, table: history.metrics},
         }
-        publish_model(session, booster, signature, details)
+        publish_model(session, booster, signature, details | wrong)
 
 
 def publish_model(

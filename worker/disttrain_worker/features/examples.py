@@ -34,6 +34,10 @@ class Examples:
     rows: dict[str, int]  # on all ranks
     gang: Gang
 
+    @property
+    def own_rows(self) -> dict[str, int]:
+        return {name: part.num_rows for name, part in self.parts.items()}
+
     def survey(self, train: Part, problem: Problem | None) -> Signature:
         """`problem` is what the job asks for; by default the label tells."""
         data = self.data

@@ -1,6 +1,5 @@
 """The one argument of a user's function. Each framework adds its datasets and checkpoints."""
 
-import math
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +11,7 @@ from disttrain.reports import Progress
 from disttrain_worker.features.examples import Examples, open_examples
 from disttrain_worker.features.part import Part
 from disttrain_worker.functions.loading import load_function
+from disttrain_worker.functions.reported import Reported
 from disttrain_worker.metrics import Evaluator, Truth
 from disttrain_worker.session import Session
 
@@ -26,17 +26,17 @@ class UserJob:
         self._session = session
         self._function = load_function(function)
         self._examples: Examples | None = None
-        self._reported: dict[str, float] = {}
+        self._reported = Reported()
         if data := session.spec.data:
             listings = session.list_inputs(train=data.train, validation=data.validation)
             self._examples = open_examples(data, listings, session.gang, self.seed, lazy=True)
+            session.own_rows = self._examples.own_rows
 
     def report(self, *, step: int | None = None, total: int | None = None, **metrics: Any) -> None:
         """Show rank 0's figures in the job's status; the last ones go into the manifest."""
-        values = {name: float(value) for name, value in metrics.items()}
-        self._reported |= {name: value for name, value in values.items() if math.isfinite(value)}
+        self._reported.add(step, {name: float(value) for name, value in metrics.items()})
         self._session.watchdog.report(
-            Progress(stage="training", step=step, total=total, metrics=self._reported)
+            Progress(stage="training", step=step, total=total, metrics=self._reported.latest)
         )
 
     def evaluate(self, labels: ArrayLike, scores: ArrayLike, *metrics: str) -> dict[str, float]:
@@ -66,4 +66,4 @@ class UserJob:
 
     def _details(self) -> dict[str, Any]:
         rows = self._examples.rows if self._examples else {}
-        return {"rows": rows, "metrics": {"reported": self._reported} if self._reported else {}}
+        return {"rows": rows} | self._reported.details()

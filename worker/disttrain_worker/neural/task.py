@@ -8,11 +8,13 @@ import torch
 
 from disttrain.errors import DataError, SpecError
 from disttrain.job import TorchTask
-from disttrain.job.metric_names import METRICS, STANDARD_METRICS, Problem, parse_metric
+from disttrain.job.gate import final_metrics
+from disttrain.job.metric_names import METRICS, Problem, parse_metric
 from disttrain_worker.features.examples import open_examples, truth_of
 from disttrain_worker.features.labels import Target
 from disttrain_worker.gang.peers import Reducer
 from disttrain_worker.metrics import Evaluator, Truth
+from disttrain_worker.metrics.mistakes import mistakes
 from disttrain_worker.neural.arrays import check_width
 from disttrain_worker.neural.epochs import Epochs, distribute
 from disttrain_worker.neural.model_file import MODEL, About, publish_model
@@ -48,11 +50,13 @@ class Training:
         listings = session.list_inputs(train=data.train, validation=data.validation)
         examples = open_examples(data, listings, gang, spec.seed)
         parts, self._counts = examples.parts, examples.rows
+        session.own_rows = examples.own_rows
         signature = examples.survey(parts["train"], None)
         features, target = signature.features, signature.target
         check_width(features)
         log.info("Task: %s, on %s", target.in_words(), device.type.upper())
         self._metric = _deciding_metric(task, target)
+        self._reported = final_metrics([self._metric], target.problem, spec.quality_gate)
         self._truths = {name: truth_of(part, target) for name, part in parts.items()}
         scaling = Scaling.survey(features, partial(dense_blocks, features, parts["train"]), gang)
         self._rows = {
@@ -91,13 +95,12 @@ class Training:
             partial(steps.losses, model),
             lambda: self._measure("validation", [self._metric]) if validated else None,
         )
-        reported = list(dict.fromkeys([self._metric, *STANDARD_METRICS[network.shape.problem]]))
         return {
             "rows": self._counts,
             "epochs": epochs.kept,
             "params": task.model_dump(exclude_none=True, exclude={"params"})
             | {"batchSize": batch_size, "seed": session.spec.seed},
-            "metrics": {name: self._measure(name, reported) for name in reversed(self._rows)},
+            **self._verdict(),
             "history": {"epoch": history.rounds, "validation": history.metrics},
         }
 
@@ -113,6 +116,14 @@ class Training:
             dropout=self._task.dropout,
             seed=self._session.spec.seed,
         )
+
+    def _verdict(self) -> dict[str, object]:
+        """The final metrics of each table, and the mistakes in the leading one."""
+        gang, truths, problem = self._session.gang, self._truths, self.network.shape.problem
+        scores = {name: scores_of(self.network, self._rows[name]) for name in reversed(self._rows)}
+        metrics = {n: Evaluator(gang)(self._reported, truths[n], scores[n]) for n in scores}
+        table = next(iter(scores))
+        return {"metrics": metrics} | mistakes(table, problem, truths[table], scores[table], gang)
 
     def _measure(self, table: str, names: list[str]) -> dict[str, float]:
         scores = scores_of(self.network, self._rows[table])

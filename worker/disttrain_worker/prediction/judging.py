@@ -1,6 +1,7 @@
 """Metrics for a `predict` job whose input has the label. They never fail the job."""
 
 import logging
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from disttrain_worker.features.queries import whole_queries
 from disttrain_worker.features.values import blaming, numbers
 from disttrain_worker.gang.star import Gang
 from disttrain_worker.metrics import Evaluator, Truth
+from disttrain_worker.metrics.mistakes import mistakes
 from disttrain_worker.prediction.model import Scores
 from disttrain_worker.tables import Dataset, Shard, find_column
 
@@ -51,8 +53,8 @@ class Judge:
             self._queries.append(batch[self._group].filter(known))
         self._kept.append((labels[known], weights[known], scores[known]))
 
-    def verdict(self, gang: Gang) -> tuple[int, dict[str, float]]:
-        """How many rows have a label, and their metrics. Collective."""
+    def verdict(self, gang: Gang) -> tuple[int, dict[str, Any]]:
+        """How many rows have a label, and what the manifest says of them. Collective."""
         if not self.has_labels:
             return 0, {}
         if problem := next(filter(None, gang.allgather(self._problem)), None):
@@ -68,7 +70,10 @@ class Judge:
         count, truth = int(gang.sum(np.array([len(labels)]))[0]), Truth(labels, weights)
         if self._group:
             truth, scores = self._by_query(truth, scores, gang)
-        return count, Evaluator(gang)(STANDARD_METRICS[self._target.problem], truth, scores)
+        kind = self._target.problem
+        if not (metrics := Evaluator(gang)(STANDARD_METRICS[kind], truth, scores)):
+            return 0, {}
+        return count, {"metrics": {"input": metrics}} | mistakes("input", kind, truth, scores, gang)
 
     def _by_query(self, truth: Truth, scores: Scores, gang: Gang) -> tuple[Truth, Scores]:
         queries = pa.chunked_array(self._queries, self._shard.schema.field(self._group).type)

@@ -35,15 +35,16 @@ def run(session: Session) -> None:
     batches = _predictions(model, shard, keep, judge, writer.rows_done)
     schema = pa.schema([*map(shard.schema.field, keep), *answer])
     files = writer.write(batches, schema, shard.total_rows)
-    labelled, metrics = judge.verdict(gang)
+    labelled, verdict = judge.verdict(gang)
+    session.own_rows = {"input": shard.num_rows}
     if session.is_master:
         details = {
             "model": {"location": task.model, "sha256": hashlib.sha256(content).hexdigest()},
             "classes": model.signature.target.classes,
-            "rows": {"input": shard.total_rows} | ({"labelled": labelled} if metrics else {}),
-            "metrics": {"input": metrics} if metrics else {},
+            "rows": {"input": shard.total_rows} | ({"labelled": labelled} if verdict else {}),
+            "metrics": {},
         }
-        session.publish(files, details)
+        session.publish(files, details | verdict)
 
 
 def _open(
