@@ -1,0 +1,137 @@
+"""What the page shows for the real output of each task."""
+
+import json
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+from sklearn.metrics import confusion_matrix
+
+from disttrain.job.metric_names import Problem
+from disttrain_worker.gang.peers import Alone
+from disttrain_worker.metrics import Truth
+from disttrain_worker.metrics.mistakes import mistakes
+from disttrain_worker.prediction import load_model
+from disttrain_worker.report.drawing import label
+from disttrain_worker.report.page import render
+from disttrain_worker.report.published import Published, read_output
+from disttrain_worker.report.wording import brief, measure, size
+from tests.support.pages import Page
+from tests.support.ranks import manifest, run_job
+from tests.support.samples import FEATURES, job, people, saved
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # as for a layout that collapses
+
+RANKS = {"Rows per rank", "Time per rank", "Peak memory per rank"}
+
+
+@pytest.fixture(scope="module")
+def page(oddly_named):
+    return Page(render(read_output(oddly_named[1]["output"])))
+
+
+def test_a_classifier(oddly_named, page):
+    frame, spec = oddly_named
+    charts = {"mlogloss by round", "Confusion matrix", "Feature importance"}
+    assert set(page.figures) == charts | RANKS
+    guesses = load_model(spec["output"]).predict(frame).prediction
+    cells = [text for text in page.figures["Confusion matrix"] if text.isdigit()]
+    assert cells == [str(count) for count in confusion_matrix(frame.tier, guesses).flat]
+    assert page.after("accuracy") == f"{(guesses == frame.tier).mean():.4f}"
+    assert page.after("Restarts").startswith("2 ")
+    ranks = manifest(spec["output"])["ranks"]
+    assert [rank["rows"] for rank in ranks] == [{"train": 500, "validation": 500}] * 3
+    assert all(rank["cpuSeconds"] > 0 and rank["peakMemory"] > 2**25 for rank in ranks)
+
+
+def test_names_stay_text(oddly_named, page):
+    assert set(oddly_named[0].tier) <= set(page.figures["Confusion matrix"])
+    assert {"年龄 $x^$", "_a&b \\frac{"} <= set(page.figures["Feature importance"])
+    assert page.after("classes") == ", ".join(sorted(set(oddly_named[0].tier)))
+    assert oddly_named[1]["data"]["train"] in page.texts
+    assert not {"script", "img"} & {tag for tag, _ in page.elements}
+
+
+def test_the_page_refers_only_to_itself(page):
+    ids = Counter(attributes["id"] for _, attributes in page.elements if "id" in attributes)
+    assert set(ids.values()) == {1}
+    links = [
+        v for _, found in page.elements for k, v in found.items() if k.endswith(("href", "src"))
+    ]
+    links += re.findall(r"url\((.*?)\)", page.html)
+    assert links and {link.removeprefix("#") for link in links} <= set(ids)
+    assert "@import" not in page.html
+
+
+def test_predictions_with_and_without_the_label(oddly_named, tmp_path):
+    frame, spec = oddly_named
+    for name, table in ("with", frame), ("without", frame.drop(columns="tier")):
+        task = {"model": spec["output"], "input": saved(table, tmp_path / f"{name}.parquet")}
+        run_job({"replicas": 2, "predict": task, "output": tmp_path / name})
+    trained, scored = manifest(spec["output"]), manifest(tmp_path / "with")
+    assert scored["confusion"] == trained["confusion"] | {"table": "input"}
+    assert [rank["rows"] for rank in scored["ranks"]] == [{"input": 750}] * 2
+    page = Page.of(tmp_path / "without")
+    assert (set(page.figures), page.after("rows")) == (RANKS, "1,500")
+
+
+@pytest.mark.parametrize(
+    ("data", "task", "charts"),
+    [
+        ({"label": "amount"}, {}, {"rmse by round", "Residuals", "Feature importance"}),
+        ({"label": "won", "group": "query"}, {}, {"ndcg by round", "Feature importance"}),
+        (
+            {"label": "amount"},
+            {"xgboost": {"function": "examples/custom_objective.py:main", "rounds": 3}},
+            {"rmse by step", "Feature importance"},
+        ),
+        (
+            {"label": "bought"},
+            {"xgboost": None, "torch": {"model": "mlp", "hidden": [8], "epochs": 2}},
+            {"logloss by epoch", "Confusion matrix"},
+        ),
+    ],
+    ids=["regression", "ranking", "function", "network"],
+)
+def test_other_models(tmp_path, data, task, charts):
+    frame = people(300).assign(won=lambda f: (f.bought == "yes") * 1, query=lambda f: f.index // 10)
+    train = saved(frame, tmp_path / "t.parquet")
+    run_job(job(train, tmp_path / "o", features=FEATURES, validationFraction=0.2, **data) | task)
+    assert set(Page.of(tmp_path / "o").figures) == charts | RANKS
+    ranks = manifest(tmp_path / "o")["ranks"]
+    assert sum(map(Counter, (rank["rows"] for rank in ranks)), Counter()) == Counter(
+        train=240, validation=60
+    )
+
+
+def test_a_vast_job_gets_a_small_page(output):
+    random, found = np.random.default_rng(0), manifest(output)
+    names = [f"{'很长的名字' * 30}{number}" for number in range(2000)]
+    truth, scores = Truth(random.integers(0, 1000, 5000)), random.random((5000, 1000), "f4")
+    found |= mistakes("validation", Problem.MULTICLASS, truth, scores, Alone()) | {
+        "location": "out",
+        "features": names,
+        "classes": names[:1000],
+        "importance": {"totalGain": {name: gain for gain, name in enumerate(names)}},
+        "ranks": found["ranks"][:1] * 256,
+        "files": found["files"] * 1000,
+        "history": {"round": [*range(50_000)], "train": {"error": random.random(50_000).tolist()}},
+    }
+    page = Page(render(Published.model_validate_json(json.dumps(found))))
+    assert len(page.html.encode()) < 600_000
+    assert page.figures["Feature importance"][0].endswith("1999")
+    assert "(all others)" in page.figures["Confusion matrix"]
+    assert "Most missed classes" in page.figures
+
+
+def test_wording():
+    assert [*map(measure, (0.5, 1234.5, 98765.4, 2e-7))] == [
+        "0.5000",
+        "1234",
+        "98,765",
+        "2.000e-07",
+    ]
+    assert [*map(brief, (0, 999, 999_600, 12_345))] == ["0", "999", "1M", "12.3k"]
+    assert size(3 * 2**20) == "3 MiB"
+    assert label("a" * 30 + "\tz", 9) == "aaaaa…a z"

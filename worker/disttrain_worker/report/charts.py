@@ -1,0 +1,97 @@
+"""The kinds of chart. Each draws plain numbers and names on the axes that it is given."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from disttrain_worker.report.drawing import COLOURS, INK, MUTED, label
+from disttrain_worker.report.wording import brief
+
+_SHADES = LinearSegmentedColormap.from_list("shades", ["#f4f6fb", COLOURS[0]])
+_MAX_BARS = 48  # more would be thinner than their gaps
+
+Format = Callable[[float], str]
+
+
+def curve(
+    axes: Axes, unit: str, steps: Sequence[int], values: Sequence[float | None], kept: int | None
+) -> None:
+    axes.plot(steps, np.array(values, float), linewidth=1.8, marker="o" * (len(steps) < 25), ms=3)
+    if kept in steps[:-1]:
+        axes.axvline(kept or 0, color=MUTED, linewidth=0.8, linestyle=(0, (4, 3)))
+    axes.set_xlabel(unit)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+
+
+def matrix(axes: Axes, names: Sequence[str], counts: Sequence[Sequence[int]]) -> None:
+    cells = np.array(counts)
+    shares = cells / np.maximum(cells.sum(axis=1, keepdims=True), 1)
+    axes.grid(False)
+    axes.pcolormesh(shares, cmap=_SHADES, vmin=0, vmax=1, edgecolors="white", linewidth=1.5)
+    few = len(names) <= 4
+    for (row, column), count in np.ndenumerate(cells):
+        if count or few:
+            colour = "white" if shares[row, column] > 0.65 else INK
+            text, size = (f"{count:,}", 10) if few else (brief(count), 8)
+            axes.text(
+                column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, size=size
+            )
+    centres, shown = np.arange(len(names)) + 0.5, [label(name, 20) for name in names]
+    if len(names) * max(len(name.encode()) for name in shown) > 40:
+        axes.set_xticks(centres, shown, rotation=35, ha="right", rotation_mode="anchor")
+    else:
+        axes.set_xticks(centres, shown)
+    axes.set_yticks(centres, shown)
+    axes.tick_params(labelcolor=INK)
+    axes.set(xlabel="predicted", ylabel="actual")
+    axes.invert_yaxis()
+    axes.spines["bottom"].set_visible(False)
+
+
+def histogram(axes: Axes, low: float, high: float, counts: Sequence[int]) -> None:
+    edges = np.linspace(low, high, len(counts) + 1)
+    axes.bar(edges[:-1], counts, np.diff(edges), align="edge", edgecolor="white", linewidth=0.6)
+    if low < 0 < high:
+        axes.axvline(0, color=INK, linewidth=0.8)
+    axes.set(xlabel="label − prediction", ylabel="rows")
+    axes.xaxis.set_major_locator(MaxNLocator(6))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: brief(value)))
+
+
+def league(axes: Axes, names: Sequence[str], values: Sequence[float], notes: Sequence[str]) -> None:
+    """A bar for each name, the first at the top."""
+    places = range(len(names))
+    axes.bar_label(axes.barh(places, values, 0.68), list(notes), padding=4, color=MUTED)
+    axes.set_yticks(places, [label(name) for name in names], color=INK)
+    axes.set(xticks=[], xlim=(0, max(values) * 1.15 or 1), ylim=(len(names) - 0.4, -0.6))
+    axes.grid(False)
+    axes.spines["bottom"].set_visible(False)
+
+
+def columns(
+    axes: Axes, unit: str, series: Mapping[str, Sequence[float]], form: Format = brief
+) -> None:
+    """A stack of the series for each rank or part."""
+    floor = np.zeros(len(next(iter(series.values()))))
+    places, handles = np.arange(len(floor)), list[object]()
+    for values in series.values():
+        if len(floor) <= _MAX_BARS:
+            handles.append(axes.bar(places, values, 0.7, bottom=floor))
+        else:
+            edges = np.arange(len(floor) + 1) - 0.5
+            handles.append(axes.stairs(floor + values, edges, baseline=floor, fill=True))
+        floor = floor + values
+    if len(series) > 1:
+        names = [label(name, 14) for name in series]
+        axes.legend(
+            handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, handlelength=0.8
+        )
+    axes.set(xlabel=unit, xlim=(-0.7, len(floor) - 0.3), ylim=(0, floor.max() * 1.06 or 1))
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=bool(floor.max() >= 5), steps=[1, 2, 5]))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: form(value)))

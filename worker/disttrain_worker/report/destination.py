@@ -1,0 +1,40 @@
+"""Where the page goes. It ends in a checksum, by which we know a page that we may replace.
+
+The manifest does not list it: only the job that holds an output may write that.
+"""
+
+import hashlib
+
+from disttrain.errors import OutputError
+from disttrain.locations import Location
+from disttrain_worker.storage import Store, join, store_for
+
+NAME = "report.html"
+
+
+def default_destination(output: str) -> str:
+    """Beside the model, unless that is in a bucket, where a browser could not open it."""
+    return join(output, NAME) if Location.parse(output).scheme in ("", "pvc") else NAME
+
+
+def write_page(location: str, page: str) -> None:
+    if not location.endswith((".html", ".htm")):  # nor can it then take a result's name
+        raise OutputError(f"--to takes the name of an .html file, not {location}")
+    store, content = store_for(location), page.encode()
+    content += _seal(content)
+    if _is_ours(store, location):
+        store.write(location, content)
+    elif not store.create(location, content):
+        raise OutputError(
+            f"{location} is in the way: it is no report of disttrain's, or has been changed;"
+            " move it, or name another file with --to"
+        )
+
+
+def _is_ours(store: Store, location: str) -> bool:
+    content, length = store.get(location) or b"", len(_seal(b""))
+    return content[-length:] == _seal(content[:-length])
+
+
+def _seal(content: bytes) -> bytes:
+    return f"<!-- disttrain report, SHA-256 {hashlib.sha256(content).hexdigest()} -->\n".encode()
