@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schema/disttrainingjob.schema.json
 # disttrain run examples/iris.yaml
 apiVersion: disttrain.dev/v1alpha1
 kind: DistTrainingJob

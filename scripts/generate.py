@@ -1,4 +1,4 @@
-"""Rewrites what is generated: the chart's CRD, the field reference, and deploy/ from the chart."""
+"""Rewrites what is generated: the CRD, the field reference, the editors' schema, and deploy/."""
 
 import re
 import subprocess
@@ -7,12 +7,14 @@ from pathlib import Path
 import yaml
 
 from disttrain.crd import admission_policy, definition
+from scripts.editor_schema import editor_schema
 from scripts.reference import reference
 
 ROOT = Path(__file__).parents[1]
 CHART = ROOT / "charts" / "disttrain"
 CRD = CHART / "generated" / "crd.yaml"
 REFERENCE = ROOT / "docs" / "reference.md"
+EDITOR_SCHEMA = ROOT / "schema" / "disttrainingjob.schema.json"
 DEPLOY = ROOT / "deploy" / "disttrain.yaml"
 
 
@@ -40,4 +42,5 @@ def deploy() -> str:
 if __name__ == "__main__":
     CRD.write_text(crd())
     REFERENCE.write_text(reference())
+    EDITOR_SCHEMA.write_text(editor_schema())
     DEPLOY.write_text(deploy())
