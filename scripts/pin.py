@@ -7,16 +7,19 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+CUDA_ONLY = ("cuda-", "nvidia-", "triton")
+REPORT_ONLY = ("jinja2", "matplotlib")  # no job imports them, so no image carries them
 
 
 def wanted() -> dict[str, list[str]]:
     """The requirements behind each file."""
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     project = settings["project"]
-    return {"build": settings["build-system"]["requires"]} | {
-        image: project["dependencies"] + project["optional-dependencies"][image]
-        for image in ("operator", "worker")
-    }
+    extras = project["optional-dependencies"]
+    extras["worker"] = [line for line in extras["worker"] if not line.startswith(REPORT_ONLY)]
+    images = {image: project["dependencies"] + extras[image] for image in ("operator", "worker")}
+    torch = [line for line in extras["torch"] if not line.startswith(project["name"])]
+    return {"build": settings["build-system"]["requires"], **images, "torch": torch}
 
 
 def resolve(requirements: list[str]) -> list[str]:
@@ -26,9 +29,18 @@ def resolve(requirements: list[str]) -> list[str]:
     return sorted(f"{package['name'].lower()}=={package['version']}" for package in packages)
 
 
+def beside_worker(requirements: list[str]) -> list[str]:
+    """What the full image adds to the slim one. Which build of torch is the Dockerfile's choice."""
+    worker, tested = (ROOT / "requirements" / f"{name}.txt" for name in ("worker", "development"))
+    pins = resolve([*requirements, f"--constraint={worker}", f"--constraint={tested}"])
+    added = set(pins).difference(worker.read_text().splitlines())
+    return sorted(pin.partition("+")[0] for pin in added if not pin.startswith(CUDA_ONLY))
+
+
 if __name__ == "__main__":
     if sys.platform != "linux" or sys.version_info[:2] != (3, 11):
         sys.exit("pip resolves for the Python that runs it, and the images are Linux with 3.11")
     for name, requirements in wanted().items():
-        lines = ["# Written by `make pin` from pyproject.toml.", *resolve(requirements)]
+        pins = beside_worker(requirements) if name == "torch" else resolve(requirements)
+        lines = ["# Written by `make pin` from pyproject.toml.", *pins]
         (ROOT / "requirements" / f"{name}.txt").write_text("\n".join(lines) + "\n")

@@ -5,7 +5,6 @@ weights, the optimiser and its own number: seed whatever it draws by that number
 """
 
 import logging
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -111,10 +110,8 @@ class Epochs:
 
     def _end_epoch(self, loss: float, metrics: dict[str, float] | None) -> None:
         history = self.history
-        if not math.isfinite(loss):
-            raise SpecError(
-                f"the loss became {loss} in epoch {history.done + 1}; lower learningRate"
-            )
+        if not all(weights.isfinite().all() for weights in self.network.parameters()):
+            raise SpecError(f"training diverged in epoch {history.done + 1}; lower learningRate")
         if self.patience and self.watched[-1] not in (metrics or {}):
             raise DataError(
                 f"early stopping cannot follow {self.watched[-1]}, which is undefined on the"

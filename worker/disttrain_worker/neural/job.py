@@ -77,7 +77,7 @@ class TorchJob(UserJob):
         for holder in holders.values():
             if isinstance(holder, DistributedDataParallel) and self._order_matters:
                 with suppress(RuntimeError):  # it has a hook of the user's own
-                    holder.register_comm_hook(None, _average_in_any_order)
+                    holder.register_comm_hook(holder.process_group, _average_in_any_order)
         files = self._session.load_checkpoint(self._fingerprint)
         if files is None:
             return {}
@@ -113,16 +113,14 @@ def _inner(value: Any) -> Any:
     return value
 
 
-def _average_in_any_order(
-    _: object, bucket: distributed.GradBucket
-) -> torch.futures.Future[torch.Tensor]:
+def _average_in_any_order(group: Any, bucket: Any) -> torch.futures.Future[torch.Tensor]:
     """DDP rearranges its buckets after its first step, and with them the order of each sum.
 
     A resumed job's first step would thus round unlike an undisturbed job's. Sums of float32 values
     in float64 are as good as exact.
     """
     gradients = bucket.buffer()
-    ranks = distributed.get_world_size()
+    ranks = group.size()
     total = gradients.to(torch.float64)
-    summed = distributed.all_reduce(total, async_op=True).get_future()
+    summed = distributed.all_reduce(total, group=group, async_op=True).get_future()
     return summed.then(lambda done: (done.value()[0] / ranks).to(gradients.dtype))  # type: ignore[no-any-return]

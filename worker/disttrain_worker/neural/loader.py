@@ -37,7 +37,7 @@ class Loader:
         collate: Collate = as_tensors,
         prefetch: int = 0,
     ) -> None:
-        counts = peers.allgather(rows.count)
+        counts: list[int] = peers.allgather(rows.count)
         self.batch_size = batch_size
         self.dataset = range(rows.count)  # for `len(loader.dataset)`
         self.epoch = 0

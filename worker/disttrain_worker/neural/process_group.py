@@ -9,6 +9,7 @@ from datetime import timedelta
 import psutil
 import torch
 from torch import distributed
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from disttrain_worker.neural.devices import choose_device
 from disttrain_worker.session import Session
@@ -45,15 +46,15 @@ def backend_for(device: torch.device) -> str:
     return "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
 
 
-def _open_store(session: Session) -> distributed.TCPStore:
+def _open_store(session: Session) -> TCPStore:
     if not session.is_master:
         host, port = session.gang.broadcast(None)
-        return distributed.TCPStore(host, port, timeout=TIMEOUT)
+        return TCPStore(host, port, timeout=TIMEOUT)
     # On a socket of its own, the store would listen on every interface.
     family = socket.AF_INET6 if ":" in session.host else socket.AF_INET
     listener = socket.create_server((session.host, 0), family=family, backlog=4096)
     port = listener.getsockname()[1]
-    store = distributed.TCPStore(
+    store = TCPStore(
         session.host,
         port,
         is_master=True,
@@ -67,4 +68,6 @@ def _open_store(session: Session) -> distributed.TCPStore:
 
 def _interface_of(host: str) -> str:
     interfaces = psutil.net_if_addrs().items()
-    return next(name for name, found in interfaces if any(one.address == host for one in found))
+    return next(
+        str(name) for name, found in interfaces if any(one.address == host for one in found)
+    )
