@@ -24,24 +24,30 @@ def check_for_cluster(job: Job) -> None:
     spec, gang = job.spec, Gang(job, attempt=1)
     _check_claims(spec)
     reserved = {variable["name"] for variable in identity_variables(gang, rank=0)}
-    for field, template in (("template", spec.template), ("masterTemplate", spec.master_template)):
-        if template:
-            _check_shape(template, f"spec.{field}")
-            _check_overrides(template, reserved, f"spec.{field}")
+    for field, template in spec.templates.items():
+        _check_shape(template, f"spec.{field}")
+        _check_overrides(template, reserved, f"spec.{field}")
     _check_gpus(gang)
     master = build_pod(gang, rank=0)
-    for container in master["spec"]["containers"][1:]:
-        if "image" not in container:
-            raise SpecError(
-                f"the template's container {container['name']!r} has no image; "
-                f"name it {TRAINER!r} if it is meant to change the rank's own container"
-            )
+    for rank in range(min(spec.replicas, 2)):
+        _check_containers(*build_pod(gang, rank)["spec"]["containers"])
     output = spec.output
     if output and not Location.parse(output).scheme and not outlives_pod(output, master):
         raise SpecError(
             f"spec.output: {output!r} would vanish with the pod; use pvc://, oss:// or s3://, "
             "or a path in a writable, persistent volume that the template mounts"
         )
+
+
+def _check_containers(trainer: dict[str, Any], *sidecars: dict[str, Any]) -> None:
+    if not (trainer.get("image") or trainer.get("command")):
+        raise SpecError("spec.command is empty, so the job needs an image whose entrypoint to run")
+    for container in sidecars:
+        if "image" not in container:
+            raise SpecError(
+                f"the template's container {container['name']!r} has no image; "
+                f"name it {TRAINER!r} if it is meant to change the rank's own container"
+            )
 
 
 def _check_claims(spec: JobSpec) -> None:

@@ -53,6 +53,10 @@ class Gang:
         return f"{self.name}-worker-{rank}" if rank else f"{self.name}-master"
 
     @property
+    def master_port(self) -> int:
+        return self.job.spec.master_port or MASTER_PORT
+
+    @property
     def master_selector(self) -> dict[str, str]:
         return {JOB_ID_LABEL: self.job_id, ATTEMPT_LABEL: str(self.attempt), ROLE_LABEL: "master"}
 

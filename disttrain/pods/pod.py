@@ -5,8 +5,9 @@ from typing import Any
 from disttrain.environment import WORKER_MODULE
 from disttrain.job.gpus import gpus_in
 from disttrain.pods.gang import ATTEMPT_LABEL, RANK_LABEL, ROLE_LABEL, TRAINER, Gang
+from disttrain.pods.network import worker_naming
 from disttrain.pods.security import harden, pod_security
-from disttrain.pods.templates import overlay, trainer_of, user_layers
+from disttrain.pods.templates import overlay, trainer_of, user_layers, user_template
 from disttrain.pods.variables import identity_variables, literal, sizing_variables
 from disttrain.pods.volumes import volumes_and_mounts
 
@@ -19,6 +20,8 @@ def build_pod(gang: Gang, rank: int) -> dict[str, Any]:
     pod: dict[str, Any] = _defaults(gang, rank)
     for layer in user_layers(gang.job.spec, rank):
         pod = overlay(pod, layer)
+    if gang.job.spec.worker_port:
+        pod = overlay(pod, worker_naming(gang, rank))
     pod = overlay(pod, _placement(gang, rank, pod["spec"]))
     spec, trainer = pod["spec"], trainer_of(pod)
     if gpus := gpus_in(trainer.get("resources", {})):  # Kubernetes takes no GPU without a limit
@@ -41,9 +44,10 @@ def _defaults(gang: Gang, rank: int) -> dict[str, Any]:
     trainer: dict[str, Any] = {
         "name": TRAINER,
         "image": spec.image or gang.image.name,
-        "command": [literal(word) for word in spec.command or ["python", "-m", WORKER_MODULE]],
         "volumeMounts": mounts,
     }
+    if command := ["python", "-m", WORKER_MODULE] if spec.command is None else spec.command:
+        trainer["command"] = [literal(word) for word in command]
     if spec.credentials:
         trainer["envFrom"] = [{"secretRef": {"name": spec.credentials.secret_name}}]
     if spec.resources:
@@ -65,7 +69,7 @@ def _defaults(gang: Gang, rank: int) -> dict[str, Any]:
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
-            "securityContext": pod_security(),
+            "securityContext": pod_security(user_template(spec, rank)["spec"]),
             "containers": [trainer],
             "volumes": volumes,
         },

@@ -5,7 +5,9 @@ from typing import Any
 _NOBODY = 65532
 
 
-def pod_security() -> dict[str, Any]:
+def pod_security(template_spec: dict[str, Any]) -> dict[str, Any]:
+    if _left_to_images(template_spec):
+        return {}
     return {
         "runAsUser": _NOBODY,
         "runAsGroup": _NOBODY,
@@ -15,8 +17,15 @@ def pod_security() -> dict[str, Any]:
     }
 
 
+def _left_to_images(pod_spec: dict[str, Any]) -> bool:
+    """`runAsNonRoot: false` asks for an ordinary pod, whose images choose their users."""
+    return pod_spec.get("securityContext", {}).get("runAsNonRoot") is False
+
+
 def harden(pod_spec: dict[str, Any]) -> None:
     """Fill in what the template left open, but never so as to contradict what it asks for."""
+    if _left_to_images(pod_spec):
+        return
     shared = pod_spec.setdefault("securityContext", {})
     shared.setdefault("runAsNonRoot", shared.get("runAsUser") != 0)
     for container in [*pod_spec.get("initContainers", []), *pod_spec["containers"]]:

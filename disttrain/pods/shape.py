@@ -55,6 +55,8 @@ class _Resources(_Part):
 
 
 class _Container(_Named):
+    command: list[str] | None = None
+    args: list[str] | None = None
     env: list[_Named] | None = None
     ports: list[_Port] | None = None
     resources: _Resources | None = None

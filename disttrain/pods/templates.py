@@ -48,7 +48,7 @@ def _copy(value: Any) -> Any:
 
 def user_layers(spec: JobSpec, rank: int) -> list[dict[str, Any]]:
     """What the user says about a rank's pod, weakest first."""
-    layers = [spec.template, None if rank else spec.master_template]
+    layers = [spec.template, spec.worker_template if rank else spec.master_template]
     return [layer for layer in layers if layer]
 
 

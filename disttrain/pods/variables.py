@@ -1,7 +1,9 @@
 """The trainer's environment: who it is, and how much of the node it may use."""
 
 import re
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from pathlib import PurePosixPath
 from typing import Any
 
 from disttrain.environment import (
@@ -13,8 +15,10 @@ from disttrain.environment import (
     process_variables,
     thread_variables,
 )
+from disttrain.job import JobSpec
 from disttrain.job.gpus import gpus_in
-from disttrain.pods.gang import MASTER_PORT, Gang
+from disttrain.locations import Location
+from disttrain.pods.gang import Gang
 from disttrain.pods.quantities import parse_quantity
 from disttrain.pods.templates import trainer_of
 from disttrain.pods.volumes import CLAIMS_FOLDER
@@ -27,6 +31,24 @@ def literal(text: str) -> str:
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
+def expanded(text: str, variables: Mapping[str, str]) -> str:
+    """What the kubelet makes of a template's `command`, `args` and `env`."""
+    known = {f"$({name})": value for name, value in variables.items()} | {"$$": "$"}
+    return re.sub(r"\$\$|\$\([^)]*\)", lambda found: known.get(found[0], found[0]), text)
+
+
+def command_variables(spec: JobSpec, claims: str, workers: Iterable[str]) -> dict[str, str]:
+    """What our worker would find out for itself. `workers` are the hosts of ranks 1 and up."""
+    variables: dict[str, str] = {}
+    if spec.command is not None and spec.output:
+        output = Location.parse(spec.output)
+        path = str(PurePosixPath(claims, f"{output.root}/{output.path}"))
+        variables["DISTTRAIN_OUTPUT"] = path if output.scheme == "pvc" else spec.output
+    if spec.command is not None and spec.worker_port:
+        variables |= {"WORKER_ADDRS": ",".join(workers), "WORKER_PORT": str(spec.worker_port)}
+    return variables
+
+
 def identity_variables(gang: Gang, rank: int) -> list[dict[str, Any]]:
     """What a template may not override."""
     environment = RankEnvironment(
@@ -36,9 +58,11 @@ def identity_variables(gang: Gang, rank: int) -> list[dict[str, Any]]:
         attempt=gang.attempt,
         rank=rank,
         master_addr=gang.name,
-        master_port=MASTER_PORT,
+        master_port=gang.master_port,
     )
+    workers = (f"{gang.pod_name(other)}.{gang.name}" for other in range(1, gang.job.spec.replicas))
     values = environment.to_variables() | {
+        **command_variables(gang.job.spec, CLAIMS_FOLDER, workers),
         OUTCOME_VARIABLE: _TERMINATION_LOG,
         CLAIMS_VARIABLE: CLAIMS_FOLDER,
     }
