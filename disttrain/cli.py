@@ -13,6 +13,21 @@ from disttrain.errors import JobError, SpecError
 REFUSED = 2  # as for a mistake in the command itself; 1 is for a job that ran and failed
 
 _manifest = click.argument("file", type=click.File("rb"))
+_job_name = click.option("--job", "name", metavar="NAME", help="The job, if FILE holds several.")
+_settings = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="PATH=VALUE",
+    help="Change a field, as in xgboost.rounds=50 or data.ignore[0]=id. May be repeated.",
+)
+_claims = click.option(
+    "--claims",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    metavar="DIR",
+    help="Take pvc://claim/path to be DIR/claim/path. By default, the working directory.",
+)
 
 
 class _Commands(click.Group):
@@ -37,38 +52,61 @@ def main() -> None:
 
 @main.command()
 @_manifest
-@click.option("--job", "name", metavar="NAME", help="The job to run, if FILE holds several.")
-@click.option(
-    "--claims",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default=".",
-    metavar="DIR",
-    help="Take pvc://claim/path to be DIR/claim/path. By default, the working directory.",
-)
-def run(file: BinaryIO, name: str | None, claims: Path) -> None:
+@_job_name
+@_settings
+@_claims
+def run(file: BinaryIO, name: str | None, settings: tuple[str, ...], claims: Path) -> None:
     """Run a job as processes on this machine.
 
     After Ctrl-C or a failure, the same command goes on from the last checkpoint.
     """
-    from disttrain.job_file import load_jobs
+    from disttrain.job_file import load_job
     from disttrain.local import run_job
 
-    jobs = load_jobs(file)
-    chosen = [job for job in jobs if name in (None, job.metadata.name)]
-    if len(chosen) != 1:
-        names = ", ".join(job.metadata.name for job in jobs)
-        raise SpecError(f"{file.name}: choose one of its jobs with --job: {names}")
-    sys.exit(run_job(chosen[0], claims))
+    sys.exit(run_job(load_job(file, settings, name), claims))
 
 
 @main.command()
 @_manifest
-def validate(file: BinaryIO) -> None:
+@_job_name
+@_settings
+@click.option("--detach", is_flag=True, help="Return as soon as the job is stored.")
+@click.option("--replace", is_flag=True, help="Delete a job of that name, even one that runs.")
+@click.option("-n", "--namespace", metavar="NAME", help="By default the job's, or the context's.")
+@click.option("--context", metavar="NAME", help="By default the kubeconfig's current one.")
+@click.option("--kubeconfig", metavar="FILE", help="By default $KUBECONFIG, or ~/.kube/config.")
+def submit(
+    file: BinaryIO,
+    name: str | None,
+    settings: tuple[str, ...],
+    detach: bool,
+    replace: bool,
+    **where: str | None,
+) -> None:
+    """Run a job on a cluster, and follow it to its end.
+
+    A `function` file goes along. Ctrl-C leaves the job running; the same command follows it again.
+    """
+    from disttrain.extras import require
+    from disttrain.job_file import load_job
+
+    job = load_job(file, settings, name)
+    require("submit", ["kubernetes"], "submit")
+    from disttrain.submit.kubeconfig import Choice
+    from disttrain.submit.submission import submit_job
+
+    sys.exit(submit_job(job, Choice(**where), detach=detach, replace=replace))
+
+
+@main.command()
+@_manifest
+@_settings
+def validate(file: BinaryIO, settings: tuple[str, ...]) -> None:
     """Check a manifest, without reading any data."""
     from disttrain.job_file import load_jobs
     from disttrain.pods import check_for_cluster
 
-    for job in load_jobs(file):
+    for job in load_jobs(file, settings):
         try:
             check_for_cluster(job)
         except SpecError as error:
@@ -86,14 +124,55 @@ def validate(file: BinaryIO) -> None:
     metavar="IMAGE",
     help="The image of a job that names none. By default, the chart's.",
 )
-def render(file: BinaryIO, worker_image: str) -> None:
+@_settings
+def render(file: BinaryIO, settings: tuple[str, ...], worker_image: str) -> None:
     """Print the objects that the operator would create."""
     from disttrain import pods
     from disttrain.job_file import dump, load_jobs
 
-    jobs = load_jobs(file)
+    jobs = load_jobs(file, settings)
     try:
         objects = [item for job in jobs for item in pods.render(job, worker_image)]
     except SpecError as error:
         raise SpecError(f"{file.name}: {error}") from None
     click.echo(dump(objects).encode(), nl=False)
+
+
+@main.command()
+@_manifest
+@click.option(
+    "--builtin",
+    is_flag=True,
+    help="Turn the flags of Kubeflow's XGBoost example into the xgboost or predict task.",
+)
+def convert(file: BinaryIO, builtin: bool) -> None:
+    """Print Kubeflow's jobs as DistTrainingJobs.
+
+    FILE holds v1 XGBoostJobs or PyTorchJobs. What cannot come along is named on standard error.
+    """
+    from disttrain.convert import convert_file
+    from disttrain.job_file import dump
+    from disttrain.screen.display import write
+
+    conversion = convert_file(file, builtin=builtin)
+    click.echo(dump(conversion.jobs).encode(), nl=False)
+    for note in conversion.notes:
+        write(note, sys.stderr)
+
+
+@main.command()
+@click.argument("output")
+@click.option(
+    "--to",
+    metavar="PAGE",
+    help="The .html file to write. By default report.html, in OUTPUT or, for a bucket, here.",
+)
+@_claims
+def report(output: str, to: str | None, claims: Path) -> None:
+    """Write a job's result as one HTML page.
+
+    OUTPUT is the job's `output`. The path of the page is printed.
+    """
+    from disttrain.local.reporting import start_report
+
+    start_report(output, to, claims)

@@ -166,7 +166,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = None if isinstance(plain_value(text), str) else "'"
+        style = "|" if "\n" in text else None if isinstance(plain_value(text), str) else "'"
         return self.represent_scalar(_TEXT_TAG, text, style)
 
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, BinaryIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -10,6 +12,7 @@ from disttrain.crd.schema import Schema, inlined
 from disttrain.errors import SpecError
 from disttrain.job import GROUP, KIND, Job
 from disttrain.job_file import dialect
+from disttrain.job_file.overrides import Override
 from disttrain.job_file.problems import dotted, first_problem
 from disttrain.pods.shape import TemplateShape
 
@@ -23,21 +26,70 @@ _PASTED = {
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def load_jobs(file: BinaryIO) -> list[Job]:
-    """At least one job. Other objects in the file, such as claims and Secrets, are passed over."""
+def load_jobs(file: BinaryIO, settings: Sequence[str] = (), name: str | None = None) -> list[Job]:
+    """At least one job: all of the file's, or those of that `name`, with each `--set` applied.
+
+    Other objects in the file, such as claims and Secrets, are passed over.
+    """
+    overrides = [Override.parse(setting) for setting in settings]
+    with documents_of(file) as documents:
+        ours = [document for document in documents if not _another_kind(document.value)]
+        chosen = [document for document in ours if name in (None, _name_in(document))]
+        jobs = [_job(document, overrides) for document in chosen]
+    if not ours:
+        others = ", ".join(sorted({document.value["kind"] for document in documents}))
+        raise SpecError(f"{file.name}: holds no {KIND}" + (f", only {others}" if others else ""))
+    if not jobs:
+        raise _choice(file, map(_name_in, ours))
+    return jobs
+
+
+def load_job(file: BinaryIO, settings: Sequence[str], name: str | None) -> Job:
+    job, *others = jobs = load_jobs(file, settings, name)
+    if others:
+        raise _choice(file, (job.metadata.name for job in jobs))
+    return job
+
+
+@contextmanager
+def documents_of(file: BinaryIO) -> Iterator[list[dialect.Document]]:
+    """The file's documents. A YamlError raised over them becomes a message with its place."""
     content = file.read(MAX_FILE_MIB * 2**20 + 1)
     if len(content) > MAX_FILE_MIB * 2**20:
         raise SpecError(f"{file.name}: larger than {MAX_FILE_MIB} MiB, so hardly a manifest")
     try:
-        documents = [document for document in dialect.load(content) if document.value is not None]
-        jobs = [_job(document) for document in documents if not _another_kind(document.value)]
+        yield [document for document in dialect.load(content) if document.value is not None]
     except dialect.YamlError as error:
         hint = _paste_hint(content, error.line)
         raise SpecError(f"{file.name}:{error.line}: {error}{hint}") from None
-    if not jobs:
-        others = ", ".join(sorted({document.value["kind"] for document in documents}))
-        raise SpecError(f"{file.name}: holds no {KIND}" + (f", only {others}" if others else ""))
-    return jobs
+
+
+def validated(
+    model: type[Model],
+    value: Any,
+    document: dialect.Document,
+    at: dialect.FieldPath,
+    overrides: Sequence[Override] = (),
+) -> Model:
+    """`value`, which stands at `at` in the document, as a `model`."""
+    try:
+        return model.model_validate_json(json.dumps(value), strict=True, by_name=False)
+    except ValidationError as error:
+        path, problem = first_problem(error, inlined(model), at)
+    problem = f"{dotted(path)}: {problem}"
+    if any(override.concerns(path) for override in overrides):
+        raise SpecError(f"with --set, {problem}")
+    raise dialect.YamlError(document.line_of(path), problem)
+
+
+def _choice(file: BinaryIO, names: Iterable[object]) -> SpecError:
+    listed = ", ".join(map(str, names))
+    return SpecError(f"{file.name}: choose one of its jobs with --job: {listed}")
+
+
+def _name_in(document: dialect.Document) -> object:
+    metadata = document.value.get("metadata") if isinstance(document.value, dict) else None
+    return metadata.get("name") if isinstance(metadata, dict) else None
 
 
 def _paste_hint(content: bytes, line: int) -> str:
@@ -52,28 +104,20 @@ def _another_kind(value: Any) -> bool:
     return isinstance(kind, str) and kind != KIND and GROUP not in str(value.get("apiVersion"))
 
 
-def _job(document: dialect.Document) -> Job:
+def _job(document: dialect.Document, overrides: Sequence[Override]) -> Job:
     if not isinstance(document.value, dict):
         problem = "a manifest is a mapping with apiVersion, kind, metadata and spec"
         raise dialect.YamlError(document.line_of(()), problem)
-    fields = _without_nulls(document.value, inlined(Job))
+    fields = document.value
+    for override in overrides:
+        fields = override.applied_to(fields)
+    fields = _without_nulls(fields, inlined(Job))
     fields.pop("status", None)  # as in the output of `kubectl get`
-    job = _validated(Job, fields, document, ())
+    job = validated(Job, fields, document, (), overrides)
     # A local run reads the templates too, so their shape is no matter for the cluster alone.
-    for name in ("template", "masterTemplate"):
-        if name in fields["spec"]:
-            _validated(TemplateShape, fields["spec"][name], document, ("spec", name))
+    for name, template in job.spec.templates.items():
+        validated(TemplateShape, template, document, ("spec", name), overrides)
     return job
-
-
-def _validated(
-    model: type[Model], value: Any, document: dialect.Document, at: dialect.FieldPath
-) -> Model:
-    try:
-        return model.model_validate_json(json.dumps(value), strict=True, by_name=False)
-    except ValidationError as error:
-        path, problem = first_problem(error, inlined(model), at)
-        raise dialect.YamlError(document.line_of(path), f"{dotted(path)}: {problem}") from None
 
 
 def _without_nulls(value: Any, schema: Schema) -> Any:

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from disttrain.local.controls import TICK_SECONDS, Clock
 from disttrain.local.custody import Custody
-from disttrain.local.display import Display
 from disttrain.local.launch import LOOPBACK, Launch
-from disttrain.local.logs import Log
 from disttrain.local.verdict import Facts
 from disttrain.reports import MAX_OUTCOME_BYTES, Ending, Outcome, Result
 from disttrain.restarts import RankEnd
+from disttrain.screen.display import Display
+from disttrain.screen.logs import Log
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,11 @@ class Attempt:
         with socket.create_server((LOOPBACK, 0)) as probe:
             port = probe.getsockname()[1]
         for rank in range(self._launch.job.spec.replicas):
-            folder, command = self._custody.scratch / str(rank), self._launch.command(rank)
+            folder = self._custody.scratch / str(rank)
+            variables = self._launch.variables(number, rank, port, folder)
+            command = self._launch.command(rank, variables)
             try:
                 (folder / "tmp").mkdir(parents=True)
-                variables = self._launch.variables(number, rank, port, folder)
                 process = self._custody.start(command, variables)
             except (OSError, ValueError) as error:
                 message = f"cannot start {command[0]!r}: {getattr(error, 'strerror', error)}"

@@ -1,12 +1,10 @@
 """What each rank is started with: the command, variables and sizes that its pod would have."""
 
 import os
-import shlex
 import sys
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +18,12 @@ from disttrain.environment import (
     process_variables,
     thread_variables,
 )
-from disttrain.errors import JobError
+from disttrain.errors import SpecError
+from disttrain.extras import require
 from disttrain.job import Job, JobSpec
 from disttrain.pods import Gang, build_pod
 from disttrain.pods.templates import trainer_of, user_template
-from disttrain.pods.variables import gpus_of, sizing_variables
+from disttrain.pods.variables import command_variables, expanded, gpus_of, sizing_variables
 
 LOOPBACK = "127.0.0.1"
 _WORKER_LIBRARIES = ("joblib", "numpy", "pyarrow", "xgboost")
@@ -40,35 +39,46 @@ class Launch:
     cores: int
     job_id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
-    def command(self, rank: int) -> list[str]:
+    def command(self, rank: int, variables: dict[str, str]) -> list[str]:
         if self.job.spec.command is None:
             return [sys.executable, "-m", WORKER_MODULE]
-        args = self._trainer(rank).get("args", [])
-        return [*self.job.spec.command, *map(str, args if isinstance(args, list) else [args])]
+        trainer = self._trainer(rank)
+        command, args = (
+            [expanded(word, variables) for word in trainer.get(field, [])]
+            for field in ("command", "args")
+        )
+        return [*(command or self.job.spec.command), *args]
 
     def variables(self, attempt: int, rank: int, port: int, folder: Path) -> dict[str, str]:
         """`folder` is the rank's own, for its temporary files and its outcome."""
         spec, name = self.job.spec, self.job.metadata.name
         identity = RankEnvironment(spec, name, self.job_id, attempt, rank, LOOPBACK, port)
-        written = self._trainer(rank).get("env", [])
-        return {
+        claims = str(self.claims.absolute())
+        fixed = {
+            **identity.to_variables(),
+            **command_variables(spec, claims, [LOOPBACK] * (spec.replicas - 1)),
+            HOST_VARIABLE: LOOPBACK,
+            CLAIMS_VARIABLE: claims,
+            OUTCOME_VARIABLE: str(folder / "outcome"),
+            "TMPDIR": str(folder / "tmp"),
+        }
+        variables = {
             **os.environ,
             # So that `python` means something where only this environment has that name.
             "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
             "PYTHONUNBUFFERED": "1",
             **self._sizes(rank),
             **self._devices(rank),
-            **{v["name"]: str(v.get("value", "")) for v in written if "valueFrom" not in v},
-            **identity.to_variables(),
-            HOST_VARIABLE: LOOPBACK,
-            CLAIMS_VARIABLE: str(self.claims.absolute()),
-            OUTCOME_VARIABLE: str(folder / "outcome"),
-            "TMPDIR": str(folder / "tmp"),
         }
+        for written in self._trainer(rank).get("env", []):
+            if "valueFrom" not in written:
+                value = str(written.get("value", ""))
+                variables[written["name"]] = expanded(value, variables | fixed)
+        return variables | fixed
 
     @property
     def grace_seconds(self) -> float:
-        default = _COMMAND_GRACE_SECONDS if self.job.spec.command else _WORKER_GRACE_SECONDS
+        default = _WORKER_GRACE_SECONDS if self.job.spec.command is None else _COMMAND_GRACE_SECONDS
         written = user_template(self.job.spec, 0)["spec"].get("terminationGracePeriodSeconds")
         return written if isinstance(written, int) else default
 
@@ -107,12 +117,17 @@ def gpu_share(visible: str | None, rank: int, gpus: int) -> str:
     return ",".join(names[end - gpus : end])
 
 
-def check_worker_installed(spec: JobSpec) -> None:
-    extra = "torch" if spec.torch else "worker"
-    libraries = _WORKER_LIBRARIES + (_TORCH_LIBRARIES if spec.torch else ())
-    if missing := [library for library in libraries if find_spec(library) is None]:
-        install = shlex.join([sys.executable, "-m", "pip", "install", f"disttrain[{extra}]"])
-        raise JobError(f"this job needs {', '.join(missing)}; install them with\n  {install}")
+def check_runnable(spec: JobSpec) -> None:
+    if spec.torch:
+        require("torch", _WORKER_LIBRARIES + _TORCH_LIBRARIES, "this job")
+    elif spec.command is None:
+        require("worker", _WORKER_LIBRARIES, "this job")
+    for rank in range(min(spec.replicas, 2)):
+        if spec.command == [] and not trainer_of(user_template(spec, rank)).get("command"):
+            raise SpecError(
+                "this job runs its image's entrypoint, and there is no image here; "
+                "name the program, as in --set 'command=[python, main.py]'"
+            )
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

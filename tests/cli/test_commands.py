@@ -70,7 +70,7 @@ def test_run_needs_one_job_of_several(manifest, tmp_path):
 def test_a_missing_extra_is_named_with_its_remedy(manifest, monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
     result = invoke("run", manifest(training()))
-    assert result.exit_code == 2 and "-m pip install 'disttrain[worker]'" in result.stderr
+    assert result.exit_code == 2 and "needs xgboost; add the worker extra" in result.stderr
 
 
 def test_validate_imports_no_heavy_library(manifest):

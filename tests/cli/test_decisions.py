@@ -6,12 +6,12 @@ import pytest
 
 from disttrain.job import JobSpec
 from disttrain.local.controls import Clock
-from disttrain.local.display import Display
 from disttrain.local.launch import usable_cores
-from disttrain.local.logs import Log
 from disttrain.local.verdict import Facts, judge
 from disttrain.reports import Ending, Outcome, Progress
 from disttrain.restarts import RankEnd
+from disttrain.screen.display import Display
+from disttrain.screen.logs import Log
 from tests.support.job_cases import training
 
 POLICY = {"stallTimeoutSeconds": 5}

@@ -1,9 +1,25 @@
-"""A run's last words."""
+"""A job's first and last words."""
+
+import sys
+from typing import NamedTuple
 
 from disttrain.job import Job
-from disttrain.local.display import metrics
 from disttrain.reports import Result
 from disttrain.restarts import Cause, Fault
+from disttrain.screen.display import metrics, write
+
+
+class End(NamedTuple):
+    exit_code: int
+    message: str
+
+    def tell(self) -> int:
+        write(self.message, sys.stderr if self.exit_code else sys.stdout)
+        return self.exit_code
+
+
+def start(job: Job) -> str:
+    return f"Running {job.metadata.name} on {counted(job.spec.replicas, 'rank')}"
 
 
 def success(job: Job, result: Result | None, seconds: float, restarts: int) -> str:
@@ -17,6 +33,8 @@ def success(job: Job, result: Result | None, seconds: float, restarts: int) -> s
             "rows": ", ".join(f"{count:,} {table}" for table, count in result.rows.items()),
             "rounds": f"{result.rounds:,}" if result.rounds else "",
             "epochs": f"{result.epochs:,}" if result.epochs else "",
+            "edge cut": "" if result.edge_cut is None else f"{result.edge_cut:.1%}",
+            "balance": f"{result.balance:.3f}" if result.balance else "",
             **{table: metrics(values) for table, values in result.metrics.items()},
         }
     lines = [f"  {name:<10}  {value}" for name, value in facts.items() if value]
@@ -32,6 +50,11 @@ def failure(job: Job, cause: Cause, attempts: int, log_tail: list[str]) -> str:
     if log_tail:
         lines += [f"The end of rank {cause.rank}'s log:", *(f"  {line}" for line in log_tail)]
     return "\n".join(lines)
+
+
+def halt(job: Job, reason: str, message: str) -> str:
+    """A failure that is no rank's doing."""
+    return f"error: {job.metadata.name} failed ({reason}): {message}"
 
 
 def counted(count: int, noun: str) -> str:

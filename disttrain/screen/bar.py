@@ -10,9 +10,9 @@ from rich.progress import BarColumn, TaskID, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
 
 from disttrain.job import JobSpec
-from disttrain.local.display import Display, discard, metrics, steps
-from disttrain.local.logs import printable
 from disttrain.reports import Progress
+from disttrain.screen.display import Display, discard, metrics, steps
+from disttrain.screen.logs import printable
 
 _FRAME_SECONDS = 0.1
 

@@ -5,15 +5,15 @@ import sys
 from typing import TextIO
 
 from disttrain.job import JobSpec
-from disttrain.local.logs import printable
 from disttrain.reports import Progress
+from disttrain.screen.logs import printable
 
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2.0, 60.0
 
 
 class Display:
     def __init__(self, spec: JobSpec) -> None:
-        self._runs_users_code = bool(spec.command or spec.function)
+        self._runs_users_code = spec.command is not None or spec.function is not None
         self._shown: Progress | None = None
         self._due = 0.0
 

@@ -1,0 +1,127 @@
+"""The flags of Kubeflow's XGBoost example, as our built-in `xgboost` and `predict` tasks."""
+
+import shlex
+from contextlib import suppress
+
+from disttrain.convert.kubeflow import KubeflowJob, Notes, Raw
+from disttrain.convert.oss_keys import KEY_VARIABLES, ask_for_secret
+from disttrain.convert.roles import Role
+from disttrain.errors import SpecError
+from disttrain.job.xgboost_params import ALIASES, checked_params
+from disttrain.job_file.dialect import plain_value
+from disttrain.pods.variables import expanded
+
+_TABLE = "sklearn://iris"
+_OF_THE_IMAGE = ("image", "imagePullPolicy", "command", "workingDir")
+_PROBES = ("lifecycle", "livenessProbe", "readinessProbe", "startupProbe")
+
+
+def task_fields(job: KubeflowJob, roles: list[Role], notes: Notes) -> Raw:
+    """The fields of a built-in job. The example's program is taken out of the roles' templates."""
+    flags = _flags(roles[0].trainer)
+    job_type = flags.pop("job_type", None)
+    if job.kind != "XGBoostJob" or job_type not in ("Train", "Predict"):
+        raise SpecError("--builtin needs an XGBoostJob with --job_type=Train or --job_type=Predict")
+    for role in roles[1:]:
+        for name, value in _flags(role.trainer).items():
+            if name != "job_type" and flags.get(name) != value:
+                notes.left_out(f"{role.field}: --{name}", "the master's flags hold for all ranks")
+    for role in roles:
+        _strip(role, notes)
+    model, fields = _storage(job, flags, roles, notes)
+    notes.add("data", f"the example always reads iris; put your own table in place of {_TABLE}")
+    if job_type == "Train":
+        fields = _training(flags, notes) | {"output": model} | fields
+    else:
+        task = {"model": model, "input": _TABLE}
+        fields = {"predict": task, "output": f"{model}_predictions"} | fields
+    for name in flags:
+        notes.left_out(f"--{name}")
+    return fields
+
+
+def _flags(trainer: Raw) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for variable in trainer.get("env", []):
+        if "value" in variable:
+            variables[variable["name"]] = expanded(str(variable["value"]), variables)
+    words = [
+        expanded(w, variables) for w in [*trainer.get("command", []), *trainer.get("args", [])]
+    ]
+    if "-c" in words[:-1]:  # a shell's line
+        with suppress(ValueError):
+            words = shlex.split(words[words.index("-c") + 1])
+    flags = {}
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if word.startswith("--"):
+            name, equals, value = word[2:].replace(" ", "=", "=" not in word).partition("=")
+            flags[name] = _bare(value if equals else following)
+    return flags
+
+
+def _pairs(text: str) -> dict[str, str]:
+    """Of `k:v,k:v`. Values hold colons too, as in `objective:multi:softprob`."""
+    parts = (pair.partition(":") for pair in text.split(","))
+    return {_bare(key): _bare(value) for key, colon, value in parts if colon}
+
+
+def _bare(text: str) -> str:
+    """No shell has taken off the quotes that users write."""
+    return text.strip(" \t\n'\"")
+
+
+def _strip(role: Role, notes: Notes) -> None:
+    trainer = role.trainer
+    for name in ("args", "ports"):
+        trainer.pop(name, None)
+    for name in (*_OF_THE_IMAGE, *_PROBES):
+        if trainer.pop(name, None):
+            notes.left_out(f"the main container's {name}", "disttrain's own worker runs")
+    # A variable may hold what an argument referred to.
+    for variable in trainer.get("env", [])[:]:
+        if any(f"{key}:" in str(variable.get("value")) for key in KEY_VARIABLES):
+            trainer["env"].remove(variable)
+            notes.left_out(f"the variable {variable['name']}", "it holds keys")
+
+
+def _storage(
+    job: KubeflowJob, flags: dict[str, str], roles: list[Role], notes: Notes
+) -> tuple[str, Raw]:
+    """Where the model is, and the fields that give access to it."""
+    path = flags.pop("model_path", "/tmp/xgboost_model").rstrip("/")
+    storage = flags.pop("model_storage_type", "oss")
+    if storage == "local":
+        return path, {}
+    oss = _pairs(flags.pop("oss_param", ""))
+    if storage != "oss" or not (oss.get("access_bucket") and oss.get("endpoint")):
+        raise SpecError(
+            "--builtin needs --model_storage_type=local, or an --oss_param with endpoint and "
+            "access_bucket"
+        )
+    for name in sorted(oss.keys() - {"access_bucket", "endpoint", *KEY_VARIABLES}):
+        notes.left_out(f"--oss_param {name}")
+    endpoint = {"name": "OSS_ENDPOINT", "value": oss["endpoint"]}
+    for role in roles:
+        role.trainer["env"] = [*role.trainer.get("env", []), endpoint]
+    credentials = {"secretName": ask_for_secret(job, notes)}
+    return f"oss://{oss['access_bucket']}/{path.lstrip('/')}", {"credentials": credentials}
+
+
+def _training(flags: dict[str, str], notes: Notes) -> Raw:
+    """With the example's own defaults."""
+    params: Raw = {"objective": "multi:softprob", "eta": 0.1}
+    written = _pairs(flags.pop("xgboost_parameter", ""))
+    if "learning_rate" in flags:
+        written["learning_rate"] = flags.pop("learning_rate")
+    for name, text in written.items():
+        try:
+            checked_params({name: plain_value(text)})
+            params[ALIASES.get(name, name)] = plain_value(text)
+        except ValueError as error:
+            notes.left_out(f"--xgboost_parameter {name}", str(error).partition(": ")[2])
+    data: Raw = {"train": _TABLE}
+    task = {"params": params, "rounds": plain_value(flags.pop("n_estimators", "1000"))}
+    if patience := plain_value(flags.pop("early_stopping_rounds", "")):
+        task["earlyStoppingRounds"], data["validationFraction"] = patience, 0.2
+        notes.add("--early_stopping_rounds", "a fifth of the rows is held out to stop on")
+    return {"data": data, "xgboost": task}

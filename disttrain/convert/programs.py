@@ -1,0 +1,102 @@
+"""Gives a user's program the surroundings that Kubeflow gave it."""
+
+import re
+from collections.abc import Callable
+
+from disttrain.convert.kubeflow import KubeflowJob, Notes, Raw
+from disttrain.convert.roles import Role
+
+# Kubeflow's came last, and so won over a template's. Ours cannot be overridden either.
+_RENDEZVOUS = re.compile(
+    r"(PET_)?MASTER_(ADDR|PORT)|RANK|WORLD_SIZE|PET_NODE_RANK|PET_NNODES|WORKER_(ADDRS|PORT)"
+)
+_TRACKER = {
+    "DMLC_TRACKER_URI": "$(MASTER_ADDR)",
+    "DMLC_TRACKER_PORT": "$(MASTER_PORT)",
+    "DMLC_TASK_ID": "$(RANK)",
+    "DMLC_NUM_WORKER": "$(WORLD_SIZE)",
+}
+
+
+def program_fields(job: KubeflowJob, roles: list[Role], notes: Notes) -> Raw:
+    """The fields of a `command` job. The roles' templates are changed to suit."""
+    fields = {"command": [], "masterPort": roles[0].port}
+    replicas = sum(role.replicas for role in roles)
+    variables = {"PYTHONUNBUFFERED": "1"}
+    if job.kind == "PyTorchJob":
+        variables |= _torchrun_variables(job, notes)
+    elif replicas > 1:  # a lone rank that found these would wait for a tracker
+        variables |= _TRACKER
+        fields["workerPort"] = roles[-1].port
+    for role in roles:
+        _redirect(job, role, f"{job.name}-{roles[0].name}-0", notes)
+        _set_variables(role, variables, notes)
+        _keep_identity(role, notes)
+    return fields
+
+
+def rewrite(container: Raw, change: Callable[[str], str]) -> bool:
+    """Change every text in which Kubernetes expands `$(NAME)`, and say whether any differs."""
+    before = repr(container)
+    for field in container.keys() & {"command", "args"}:
+        container[field] = list(map(change, container[field]))
+    for variable in container.get("env", []):
+        if isinstance(variable.get("value"), str):
+            variable["value"] = change(variable["value"])
+    return repr(container) != before
+
+
+def _torchrun_variables(job: KubeflowJob, notes: Notes) -> dict[str, str]:
+    elastic = job.spec.elastic_policy
+    if elastic:
+        notes.add(
+            "spec.elasticPolicy", "the job keeps a fixed size, and all ranks restart together"
+        )
+    processes = str((elastic and elastic.n_proc_per_node) or job.spec.nproc_per_node or "")
+    if processes in ("", "1"):
+        return {"PET_NPROC_PER_NODE": processes} if processes else {}
+    if processes.isdecimal():
+        notes.add(
+            "nprocPerNode", "WORLD_SIZE counts pods, until torchrun sets it for its processes"
+        )
+    # As torchrun would, if we did not size this for one process a pod.
+    return {"PET_NPROC_PER_NODE": processes, "OMP_NUM_THREADS": "1"}
+
+
+def _redirect(job: KubeflowJob, role: Role, master: str, notes: Notes) -> None:
+    """Kubeflow's host names follow from the job's name, so users write them out."""
+    domain = rf"(\.{re.escape(job.metadata.namespace or '')}|\.[\w-]+(?=\.svc\b))?(\.svc\b[\w.]*)?"
+    host = re.compile(rf"(?<![\w.-]){re.escape(master)}{domain}(?![\w.-])")
+    if rewrite(role.trainer, lambda text: host.sub("$(MASTER_ADDR)", text)):
+        notes.add(role.field, f"the host name {master} became $(MASTER_ADDR)")
+    for match in re.finditer(rf"{re.escape(job.name)}-(master|worker)-\d+", repr(role.pod)):
+        notes.add(role.field, f"it names {match[0]}, and no host will have that name")
+    for sidecar in role.pod["containers"][1:]:
+        lost = f"{role.field}: RANK, MASTER_ADDR and their kin in container {sidecar['name']}"
+        notes.left_out(lost, "only the main container gets them")
+
+
+def _set_variables(role: Role, variables: dict[str, str], notes: Notes) -> None:
+    kept = []
+    for variable in role.trainer.get("env", []):
+        if _RENDEZVOUS.fullmatch(variable["name"]):
+            notes.left_out(f"{role.field}: the variable {variable['name']}", "disttrain sets it")
+        else:
+            kept.append(variable)
+    written = {variable["name"] for variable in kept}
+    added = [
+        {"name": name, "value": text} for name, text in variables.items() if name not in written
+    ]
+    role.trainer["env"] = kept + added
+
+
+def _keep_identity(role: Role, notes: Notes) -> None:
+    """Our pods would run as an unprivileged user of our choice, with no API token."""
+    pod = role.pod
+    context = pod.get("securityContext", {}) | role.trainer.get("securityContext", {})
+    if not context.get("runAsNonRoot"):
+        pod.setdefault("securityContext", {}).setdefault("runAsNonRoot", False)
+    elif "runAsUser" not in context:
+        notes.add(role.field, "runs as uid 65532, not as its image says, unless you set runAsUser")
+    if pod.keys() & {"serviceAccountName", "serviceAccount"}:
+        pod.setdefault("automountServiceAccountToken", True)

@@ -1,0 +1,93 @@
+"""The API server, in plain dicts, for one namespace."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote
+
+import urllib3
+from kubernetes import client
+
+from disttrain.errors import JobError
+from disttrain.job import API_VERSION, PLURAL
+
+Raw = dict[str, Any]
+
+_CONNECT_SECONDS = 10
+READ_SECONDS = 40  # an admission webhook may take 30
+_BODY_TYPES = {"PATCH": "application/json-patch+json"}
+
+logging.getLogger("urllib3").setLevel(logging.ERROR)  # it would log each retry
+
+
+class ApiError(JobError):
+    """A refusal by the server, or with code 0, no answer."""
+
+    def __init__(self, code: int, message: str, status: Raw | None = None) -> None:
+        super().__init__(message)
+        self.code, self.status = code, status or {}
+
+
+class Api:
+    def __init__(self, configuration: client.Configuration, namespace: str) -> None:
+        self.server, self.namespace = str(configuration.host), namespace
+        self._client = client.ApiClient(configuration)
+        within = f"namespaces/{quote(namespace, safe='')}"
+        self.jobs = f"/apis/{API_VERSION}/{within}/{PLURAL}"
+        self.config_maps, self.pods = f"/api/v1/{within}/configmaps", f"/api/v1/{within}/pods"
+
+    def call(self, method: str, path: str, body: Any = None, **query: str) -> Raw:
+        with self._response(method, path, body, query) as response:
+            try:
+                answer: Raw = json.loads(response.data)
+            except ValueError:
+                raise ApiError(0, f"{self.server} does not answer as Kubernetes would") from None
+        return answer
+
+    def find(self, path: str) -> Raw | None:
+        try:
+            return self.call("GET", path)
+        except ApiError as error:
+            # Only the API server's own word counts: a proxy may say 404 while it restarts.
+            if error.status.get("reason") == "NotFound":
+                return None
+            raise
+
+    def stream(self, path: str, **query: str) -> Iterator[bytes]:
+        """The whole lines of a watch or a log, as they come."""
+        with self._response("GET", path, None, query) as response:
+            yield from (line for line in response if line.endswith(b"\n"))
+
+    @contextmanager
+    def _response(self, method: str, path: str, body: Any, query: dict[str, str]) -> Iterator[Any]:
+        kind = {"Content-Type": _BODY_TYPES.get(method, "application/json")}
+        _, url, headers, _, _ = self._client.param_serialize(
+            method,
+            path,
+            query_params=list(query.items()),
+            header_params=kind,
+            auth_settings=["BearerToken"],
+        )
+        timeout = (_CONNECT_SECONDS, READ_SECONDS)
+        try:
+            reply = self._client.call_api(method, url, headers, body, _request_timeout=timeout)
+            with closing(reply.response) as response:
+                if response.status >= HTTPStatus.BAD_REQUEST:
+                    raise self._refusal(response.status, response.data)
+                yield response
+        except (urllib3.exceptions.HTTPError, client.ApiException, OSError) as error:
+            cause = getattr(error, "reason", error)
+            cause = getattr(cause, "__cause__", None) or cause
+            raise ApiError(0, f"no answer from {self.server}: {cause}") from None
+
+    def _refusal(self, code: int, data: bytes) -> ApiError:
+        if code == HTTPStatus.UNAUTHORIZED:
+            return ApiError(code, f"{self.server} does not accept your credentials; log in again")
+        try:
+            status = json.loads(data)
+            return ApiError(code, status["message"], status)
+        except (ValueError, KeyError, TypeError):
+            return ApiError(code, f"{self.server} answered with status {code}")

@@ -1,0 +1,163 @@
+"""Stores a job and its code. A job of the same name that still runs is never lost by accident."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from pydantic import ValidationError
+
+from disttrain.errors import SpecError
+from disttrain.job import Job, JobSpec
+from disttrain.pods.templates import overlay
+from disttrain.status import JobStatus, Phase
+from disttrain.submit.api import Api, ApiError, Raw
+from disttrain.submit.code import CODE_ANNOTATION, Code
+
+_POLL_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Placer:
+    api: Api
+    job: Job
+    code: Code | None
+    say: Callable[[str], None]
+
+    def place(self, *, replace: bool) -> Raw:
+        """The job as stored."""
+        if self.code:  # so that a want of rights or quota shows before anything has changed
+            self._store_code(self.job, self.code.map_name(self.job), dryRun="All")
+        # The server judges a job before it looks at the name, so a bad one displaces nothing.
+        while (created := self._create()) is None:
+            if (stored := self.api.find(self._path)) is None:
+                continue
+            if "deletionTimestamp" in stored["metadata"]:
+                self._await_removal(stored)
+            elif kept := None if replace else self._reuse(stored):
+                return kept
+            else:
+                self.say(f"Replacing the earlier {self._name} ({_phase(stored) or 'Pending'})")
+                self._delete(stored)
+        return created
+
+    @property
+    def _name(self) -> str:
+        return self.job.metadata.name
+
+    @property
+    def _path(self) -> str:
+        return f"{self.api.jobs}/{self._name}"
+
+    def _body(self, earlier_code: str = "") -> Raw:
+        body = self.job.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        body["metadata"].pop("uid", None)
+        if self.code:
+            body = overlay(
+                body, self.code.mounted(self.job, self.code.map_name(self.job, earlier_code))
+            )
+        return body
+
+    def _create(self) -> Raw | None:
+        """None if the name is taken. The job comes first, so its code is never without an owner."""
+        try:
+            created = self.api.call("POST", self.api.jobs, self._body(), fieldValidation="Strict")
+        except ApiError as error:
+            if error.status.get("reason") == "AlreadyExists":
+                return None
+            raise
+        try:
+            self._ensure_code(created)
+        except BaseException:
+            with suppress(ApiError):
+                self._delete(created)
+            raise
+        shipped = f", with {self.code}" if self.code else ""
+        self.say(f"Submitted {self._name} to namespace {self.api.namespace}{shipped}")
+        return created
+
+    def _reuse(self, stored: Raw) -> Raw | None:
+        """The stored job, edited if need be; None if it has ended and this one differs."""
+        body, phase = self._body(_code_of(stored)), _phase(stored)
+        changes = _changes(stored, body)
+        if phase and phase.final:
+            if not changes:
+                self.say(f"{self._name} has ended and is unchanged; --replace runs it again")
+            return None if changes else stored
+        if changes:
+            stored = self._edit(stored, body, changes)
+        else:
+            self.say(f"{self._name} is already in namespace {self.api.namespace}, unchanged")
+        self._ensure_code(stored)  # in case the first submit was killed halfway
+        return stored
+
+    def _edit(self, stored: Raw, body: Raw, changes: list[str]) -> Raw:
+        refusal = SpecError(
+            f"{self._name} has not ended, and this changes its {', '.join(changes)}. Stop it and "
+            "start anew with --replace, or run both with --set metadata.name=NAME"
+        )
+        if _code_of(stored) != _code_of(body):
+            raise refusal
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": stored["metadata"]["uid"]},
+            {"op": "replace", "path": "/spec", "value": body["spec"]},
+        ]
+        try:
+            edited = self.api.call("PATCH", self._path, patch)
+        except ApiError as error:  # the CRD says which edits a stored job can take
+            raise refusal if error.code == HTTPStatus.UNPROCESSABLE_ENTITY else error from None
+        self.say(f"Changed the {', '.join(changes)} of {self._name}")
+        return edited
+
+    def _ensure_code(self, stored: Raw) -> None:
+        if not self.code:
+            return
+        metadata = self.job.metadata.model_copy(update={"uid": stored["metadata"]["uid"]})
+        try:
+            self._store_code(self.job.model_copy(update={"metadata": metadata}), _code_of(stored))
+        except ApiError as error:
+            if error.status.get("reason") != "AlreadyExists":
+                raise
+
+    def _store_code(self, owner: Job, name: str, **query: str) -> None:
+        assert self.code
+        self.api.call("POST", self.api.config_maps, self.code.config_map(owner, name), **query)
+
+    def _delete(self, stored: Raw) -> None:
+        # In the foreground, the name is free only when the old ranks have saved and stopped.
+        phase = _phase(stored)
+        options = {
+            "preconditions": {"uid": stored["metadata"]["uid"]},
+            "propagationPolicy": "Background" if phase and phase.final else "Foreground",
+        }
+        try:
+            self.api.call("DELETE", self._path, options)
+        except ApiError as error:
+            if error.code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+
+    def _await_removal(self, stored: Raw) -> None:
+        self.say(f"Waiting for the pods of the earlier {self._name} to stop")
+        uid = stored["metadata"]["uid"]
+        while (found := self.api.find(self._path)) and found["metadata"]["uid"] == uid:
+            time.sleep(_POLL_SECONDS)
+
+
+def _phase(stored: Raw) -> Phase | None:
+    return JobStatus.model_validate(stored.get("status", {})).phase
+
+
+def _code_of(job: Raw) -> str:
+    return str(job["metadata"].get("annotations", {}).get(CODE_ANNOTATION, ""))
+
+
+def _changes(stored: Raw, body: Raw) -> list[str]:
+    """The fields that differ once defaults are filled in."""
+    if _code_of(stored) != _code_of(body):
+        return ["code"]
+    try:
+        old, new = (JobSpec.model_validate(job["spec"]).to_dict() for job in (stored, body))
+    except ValidationError:
+        return ["spec"]
+    return [field for field in old | new if old.get(field) != new.get(field)]

@@ -1,0 +1,193 @@
+"""What `submit` does before a cluster answers, and when a scripted server answers badly.
+
+tests/cluster/test_submit.py has the real one.
+"""
+
+import json
+import signal
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+from click.testing import CliRunner
+
+from disttrain.cli import main
+from disttrain.errors import JobError
+from disttrain.job import Job
+from disttrain.submit import feeds, follower
+from disttrain.submit.code import MAX_BYTES, local_code
+from disttrain.submit.kubeconfig import Choice, resolve
+from tests.support.cluster_namespace import script
+from tests.support.job_cases import training
+
+FUNCTION = training("demo", xgboost={"function": "train.py:main"})
+NOW = "2026-01-01T00:00:00Z"
+
+
+def kubeconfig(path, name, server, **context):
+    clusters = [{"name": name, "cluster": {"server": server}}]
+    contexts = [{"name": name, "context": {"cluster": name} | context}]
+    Path(path).write_text(
+        json.dumps({"current-context": name, "clusters": clusters, "contexts": contexts})
+    )
+
+
+def stored(**status):
+    metadata = {"name": "demo", "uid": "u", "generation": 1}
+    about = {"attempt": 1, "observedGeneration": 1} if status else {}
+    return {"metadata": metadata, "status": about | status}
+
+
+def event(kind, job):
+    return json.dumps({"type": kind, "object": job}) + "\n"
+
+
+class Scripted(BaseHTTPRequestHandler):
+    """Gives each kind of request its answers in turn, and then the last one again."""
+
+    def answer(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        url = urlsplit(self.path)
+        kind = "watch" if "watch" in url.query else f"{self.command} {Path(url.path).name}"
+        self.server.asked.append(kind)
+        answers = self.server.answers.get(kind, [(404, "404 page not found")])
+        answer = answers.pop(0) if len(answers) > 1 else answers[0]
+        code, body = answer if isinstance(answer, tuple) else (200, answer)
+        self.send_response(code)
+        self.end_headers()
+        self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
+
+    do_GET = do_POST = do_DELETE = answer
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", "config")
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(feeds, "_PAUSE_SECONDS", 0.01)
+    handler = signal.getsignal(signal.SIGINT)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
+        server.asked, server.answers = [], {}
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        kubeconfig("config", "test", f"http://127.0.0.1:{server.server_port}")
+        yield server
+        server.shutdown()
+    signal.signal(signal.SIGINT, handler)
+
+
+def submit(*options, document=None):
+    text = json.dumps(document or script("demo", "true"))
+    return CliRunner().invoke(main, ["submit", "-", *options], text, catch_exceptions=False)
+
+
+def test_the_cluster_and_the_namespace_are_chosen_as_by_kubectl(monkeypatch):
+    kubeconfig("a", "first", "http://127.0.0.1:1", namespace="team")
+    kubeconfig("b", "second", "http://127.0.0.1:2")
+    monkeypatch.setenv("KUBECONFIG", "none:a:b")
+
+    def chosen(in_manifest=None, **options):
+        configuration, namespace = resolve(Choice(**options), in_manifest)
+        return configuration.host[-1], namespace
+
+    assert chosen() == ("1", "team")
+    assert chosen(context="second") == chosen(kubeconfig="b") == ("2", "default")
+    assert chosen("mine") == chosen(namespace="mine") == ("1", "mine")
+    for options, problem in (
+        ({"in_manifest": "mine", "namespace": "other"}, "--set metadata.namespace=other"),
+        ({"context": "third"}, "third"),
+        ({"kubeconfig": "none"}, "there is no kubeconfig at none"),
+    ):
+        with pytest.raises(JobError, match=problem):
+            chosen(**options)
+
+
+def test_only_the_python_files_that_a_function_imports_go_along():
+    Path("lib/deep").mkdir(parents=True)
+    files = {
+        "train.py": "import os, helper\ndef main(job):\n    from lib.deep import tools",
+        "helper.py": "import train",
+        "lib/deep/tools.py": "",
+    }
+    for path, text in (files | {"unrelated.py": "", "lib/keys.env": ""}).items():
+        Path(path).write_text(text)
+    job = Job.model_validate(FUNCTION)
+    assert local_code(job).files == {path: text.encode() for path, text in files.items()}
+    for text, problem in (("#" * MAX_BYTES, "more than 1 MiB"), ("def", "helper.py is not valid")):
+        Path("helper.py").write_text(text)
+        with pytest.raises(JobError, match=problem):
+            local_code(job)
+
+
+def test_a_function_that_is_not_here_must_be_in_an_image():
+    assert "there is no file train.py" in submit(document=FUNCTION).stderr
+    own_image = FUNCTION | {"spec": FUNCTION["spec"] | {"image": "mine"}}
+    assert local_code(Job.model_validate(own_image)) is None
+
+
+def test_a_job_whose_code_is_refused_is_taken_back(server):
+    Path("train.py").touch()
+    job = stored()
+    job["metadata"]["annotations"] = {"disttrain.dev/code": "code"}
+    server.answers = {
+        "POST configmaps": [{}, (403, {"message": "exceeded quota"})],
+        "POST disttrainingjobs": [job],
+        "DELETE demo": [{}],
+    }
+    result = submit(document=FUNCTION)
+    assert (result.exit_code, result.stderr) == (2, "error: exceeded quota\n")
+    assert server.asked[-1] == "DELETE demo"
+
+
+def test_a_missing_crd_or_operator_is_named_with_its_remedy(server, monkeypatch):
+    remedy = "\n  helm --kube-context=test upgrade --install disttrain "
+    result = submit("--context", "test")
+    assert result.exit_code == 2 and "lacks the DistTrainingJob CRD" in result.stderr
+    assert remedy in result.stderr
+
+    monkeypatch.setattr(follower, "NEGLECT_WARNING_SECONDS", 0)
+    monkeypatch.setattr(follower, "NEGLECT_SECONDS", 0)
+    server.answers = {"GET deployments": [{"items": []}], "watch": [""]}
+    server.answers |= {"POST disttrainingjobs": [stored()], "GET demo": [stored()]}
+    for options, code in ((["--detach"], 0), ([], 3)):
+        result = submit("--context", "test", *options)
+        assert result.exit_code == code
+        assert "no disttrain operator" in result.stderr and remedy in result.stderr
+
+
+def test_dropped_connections_lose_nothing_and_repeat_nothing(server):
+    running = stored(phase="Running")
+    done = stored(phase="Succeeded", startTime=NOW, completionTime=NOW)
+    expired = {"kind": "Status", "code": 410}
+    one, two = "2026-01-01T00:00:01.000000000Z one\n", "2026-01-01T00:00:01.500000000Z two\n"
+    server.answers = {
+        "POST disttrainingjobs": [stored()],
+        "GET demo": [running, (503, "<html>"), (404, "<html>"), running],
+        "watch": [event("ADDED", running)[:-9], event("ERROR", expired), event("DELETED", done)],
+        "GET log": [one + two[:-2], one + two],
+    }
+    result = submit()
+    lines = result.stdout.splitlines()
+    assert result.exit_code == 0 and lines[-1] == "demo succeeded in 0.0 s"
+    assert [line for line in lines if "[rank" in line] == ["[rank 0] one", "[rank 0] two"]
+    assert lines.count("Running demo on 2 ranks") == result.stdout.count("Reconnecting") == 1
+
+
+def test_a_deadline_is_not_blamed_on_the_last_crash(server):
+    crash = {"attempt": 1, "fault": "Crash", "reason": "Crashed", "message": "rank 1 died"}
+    history = [crash | {"rank": 1, "pod": "p", "endTime": NOW}]
+    late = stored(phase="Failed", reason="DeadlineExceeded", message="too late", history=history)
+    server.answers = {"POST disttrainingjobs": [late]}
+    result = submit()
+    assert "Restarting: rank 1 died" in result.stdout
+    assert result.exit_code == 1
+    assert result.stderr == "error: demo failed (DeadlineExceeded): too late\n"
