@@ -11,7 +11,7 @@ from tests.support.samples import job, people, saved
 def oddly_named(tmp_path_factory):
     """A table whose names are markup, mathtext and Chinese; and the job that was trained on it."""
     folder = tmp_path_factory.mktemp("named")
-    frame = people().rename(columns={"age": "年龄 $x^$", "score": "_a&b \\frac{\n"})
+    frame = people().rename(columns={"age": "年龄<[$x^$]", "score": "_a&b \\frac{\n"})
     frame["tier"] = frame.tier.map(
         {"low": "低 $a$", "mid": "<script>x</script>", "top": '"{{ 7 }}'}
     )

@@ -94,6 +94,8 @@ def test_a_functions_history_is_bounded_and_ends_with_its_last_report():
     reported = Reported()
     for step in range(1, 10_008):
         reported.add(step, {"twice": 2 * step})
+    reported.add(None, {"final": 1})
+    assert reported.details()["metrics"] == {"reported": {"twice": 20_014, "final": 1}}
     history = reported.details()["history"]
     steps = history["step"]
     assert MAX_POINTS / 2 <= len(steps) <= MAX_POINTS and (steps[0], steps[-1]) == (1, 10_007)

@@ -17,6 +17,7 @@ from disttrain_worker.report.drawing import label
 from disttrain_worker.report.page import render
 from disttrain_worker.report.published import Published, read_output
 from disttrain_worker.report.wording import brief, measure, size
+from tests.support.graphs import shop
 from tests.support.pages import Page
 from tests.support.ranks import manifest, run_job
 from tests.support.samples import FEATURES, job, people, saved
@@ -47,7 +48,7 @@ def test_a_classifier(oddly_named, page):
 
 def test_names_stay_text(oddly_named, page):
     assert set(oddly_named[0].tier) <= set(page.figures["Confusion matrix"])
-    assert {"年龄 $x^$", "_a&b \\frac{"} <= set(page.figures["Feature importance"])
+    assert {"年龄<[$x^$]", "_a&b \\frac{"} <= set(page.figures["Feature importance"])
     assert page.after("classes") == ", ".join(sorted(set(oddly_named[0].tier)))
     assert oddly_named[1]["data"]["train"] in page.texts
     assert not {"script", "img"} & {tag for tag, _ in page.elements}
@@ -103,6 +104,22 @@ def test_other_models(tmp_path, data, task, charts):
     assert sum(map(Counter, (rank["rows"] for rank in ranks)), Counter()) == Counter(
         train=240, validation=60
     )
+
+
+def test_a_partition_and_a_graph_network(tmp_path):
+    graph, parts = shop(tmp_path), tmp_path / "parts"
+    run_job({"replicas": 2, "graph": graph, "partition": {"parts": 5}, "output": parts})
+    page, found = Page.of(parts), manifest(parts)
+    assert set(page.figures) == {"Nodes per part", "Edges per part"} | RANKS
+    assert {"user", "item", "store"} <= set(page.figures["Nodes per part"])
+    assert page.after("edge cut") == f"{found['edgeCut']:.1%}"
+    assert page.after("balance") == f"{found['balance']:.3f}"
+
+    spec = {"graph": {"partitioned": parts}, "gnn": {"epochs": 2}, "output": tmp_path / "gnn"}
+    run_job(spec | {"qualityGate": {"metric": "auc", "atLeast": 0.1}})
+    page = Page.of(tmp_path / "gnn")
+    assert set(page.figures) == {"accuracy by epoch", "Confusion matrix"} | RANKS
+    assert "Passed its quality gate: auc ≥ 0.1" in page.texts
 
 
 def test_a_vast_job_gets_a_small_page(output):

@@ -82,8 +82,11 @@ def publish_model(
     session: Session, booster: xgboost.Booster, signature: Signature | None, details: dict[str, Any]
 ) -> None:
     booster = signed(booster, signature) if signature else booster
+    written = [name for f in signature.features for name in f.names] if signature else []
+    names = zip(booster.feature_names or [], written, strict=False)
     about = {
         "features": booster.feature_names,
+        "renamedFeatures": {name: column for name, column in names if name != column},
         "classes": signature and signature.target.classes,
         "rounds": booster.num_boosted_rounds(),
         "xgboostVersion": xgboost.__version__,

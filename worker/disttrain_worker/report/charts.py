@@ -1,6 +1,7 @@
 """The kinds of chart. Each draws plain numbers and names on the axes that it is given."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -78,7 +79,7 @@ def columns(
 ) -> None:
     """A stack of the series for each rank or part."""
     floor = np.zeros(len(next(iter(series.values()))))
-    places, handles = np.arange(len(floor)), list[object]()
+    places, handles = np.arange(len(floor)), list[Any]()
     for values in series.values():
         if len(floor) <= _MAX_BARS:
             handles.append(axes.bar(places, values, 0.7, bottom=floor))
@@ -87,9 +88,10 @@ def columns(
             handles.append(axes.stairs(floor + values, edges, baseline=floor, fill=True))
         floor = floor + values
     if len(series) > 1:
-        names = [label(name, 14) for name in series]
+        names = [label(name, 24) for name in series]
+        abreast = 3 if max(len(name.encode()) for name in names) <= 14 else 2
         axes.legend(
-            handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, handlelength=0.8
+            handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=abreast, handlelength=0.8
         )
     axes.set(xlabel=unit, xlim=(-0.7, len(floor) - 0.3), ylim=(0, floor.max() * 1.06 or 1))
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))

@@ -7,6 +7,7 @@ import io
 import re
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import matplotlib.style
 from markupsafe import Markup
@@ -44,7 +45,7 @@ _STYLE = {
 
 def svg(title: str, draw: Callable[[Axes], None], width: float, height: float) -> Markup:
     # The title salts the ids inside, which all figures of a page share.
-    style = ["default", _STYLE | {"svg.hashsalt": title}]
+    style: list[Any] = ["default", _STYLE | {"svg.hashsalt": title}]
     with matplotlib.style.context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(figsize=(width, height), layout="constrained")
@@ -64,4 +65,5 @@ def label(name: object, width: int = 28) -> str:
     if cell_len(text) <= width:
         return text
     tail = width // 3
-    return f"{set_cell_size(text, width - tail - 1)}…{set_cell_size(text[::-1], tail)[::-1]}"
+    start, end = set_cell_size(text, width - tail - 1), set_cell_size(text[::-1], tail)[::-1]
+    return f"{start.rstrip()}…{end.lstrip()}"

@@ -85,8 +85,10 @@ def inputs(published: Published) -> dict[str, list[str]]:
         if files := table.files:
             total = size(sum(file.size for file in files))
             found[name].append(f"{len(files):,} file{'s' * (len(files) > 1)}, {total}")
-    for what, names in (("features", published.features), ("classes", published.classes)):
-        if isinstance(names, list):  # whole, where a chart has to shorten them
+    features = published.features if isinstance(published.features, list) else []
+    columns = [published.as_written(name) for name in features]
+    for what, names in (("features", columns), ("classes", published.classes)):
+        if names:  # whole, where a chart has to shorten them
             found[what] = [", ".join(_first(names, _MAX_NAMES))]
     return found
 

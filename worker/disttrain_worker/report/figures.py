@@ -26,6 +26,7 @@ class Figure:
     draw: Callable[[Axes], None]
     height: float = 2.7
     wide: bool = False
+    stretches: bool = True
 
     @property
     def image(self) -> Markup:
@@ -35,7 +36,7 @@ class Figure:
 def in_pairs(figures: Iterable[Figure], after: int) -> list[Figure]:
     """Cards stand two abreast, `after` of them before these. One left over takes the whole row."""
     row = list(figures)
-    if row and (after + sum(not figure.wide for figure in row)) % 2:
+    if row and row[-1].stretches and (after + sum(not figure.wide for figure in row)) % 2:
         row[-1] = replace(row[-1], wide=True)
     return row
 
@@ -78,7 +79,9 @@ def quality(published: Published) -> Iterator[Figure]:
         caption = "Each feature's share of the gain of all splits."
         if len(gains) > len(names):
             caption += f" The first {len(names)} of the {len(gains):,} that the trees use."
-        bars = [(name, gains[name], share(gains[name], total)) for name in names]
+        bars = [
+            (published.as_written(name), gains[name], share(gains[name], total)) for name in names
+        ]
         yield _league("Feature importance", caption, bars)
 
 
@@ -90,7 +93,8 @@ def _confusion(confusion: Confusion, classes: list[str]) -> Iterator[Figure]:
         names.append("(all others)")
     wide = len(names) > _SMALL_MATRIX
     draw = partial(charts.matrix, names=names, counts=confusion.counts)
-    yield Figure("Confusion matrix", caption, draw, 1.6 + 0.25 * len(names) if wide else 3.0, wide)
+    height = 1.6 + 0.25 * len(names) if wide else 3.0
+    yield Figure("Confusion matrix", caption, draw, height, wide, stretches=False)
     if wide:
         cases = zip(classes, confusion.correct, confusion.rows, strict=True)
         bars = [

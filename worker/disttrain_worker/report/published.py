@@ -85,6 +85,7 @@ class Published(Record):
     rows: dict[str, int] = {}
     params: dict[str, Any] = {}
     features: list[str] | dict[str, int] | None = None  # of a graph, the width of each node type
+    renamed_features: dict[str, str] = {}
     classes: list[Any] | None = None
     rounds: int | None = None
     epochs: int | None = None
@@ -100,6 +101,9 @@ class Published(Record):
     method: str | None = None
     edge_cut: float | None = None
     balance: float | None = None
+
+    def as_written(self, feature: str) -> str:
+        return self.renamed_features.get(feature, feature)
 
 
 def read_output(location: str) -> Published:
