@@ -25,8 +25,8 @@ def command(folder, *arguments):
 
 def test_the_command_prints_the_page_or_one_error(output, tmp_path):
     (tmp_path / "matplotlibrc").write_text("text.usetex: True\nsvg.fonttype: path")
-    done = command(tmp_path, "out")
-    assert (done.returncode, done.stdout) == (0, "out/report.html\n"), done.stderr
+    done = command(tmp_path, "pvc://out")
+    assert (done.returncode, done.stdout) == (0, "./out/report.html\n"), done.stderr
     assert "年龄&lt;[$x^$]</text>" in (output / "report.html").read_text()
     for location, words in ("typo", "typo holds no manifest.json"), ("gs://b", "gs:// cannot"):
         done = command(tmp_path, location)

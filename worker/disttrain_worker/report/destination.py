@@ -4,7 +4,9 @@ The manifest does not list it: only the job that holds an output may write that.
 """
 
 import hashlib
+import os
 
+from disttrain.environment import claims_folder
 from disttrain.errors import OutputError
 from disttrain.locations import Location
 from disttrain_worker.storage import Store, join, store_for
@@ -14,7 +16,10 @@ NAME = "report.html"
 
 def default_destination(output: str) -> str:
     """Beside the model, unless that is in a bucket, where a browser could not open it."""
-    return join(output, NAME) if Location.parse(output).scheme in ("", "pvc") else NAME
+    place = Location.parse(output)
+    if place.scheme == "pvc":
+        output = join(str(claims_folder(os.environ)), place.root, place.path)
+    return join(output, NAME) if place.scheme in ("", "pvc") else NAME
 
 
 def write_page(location: str, page: str) -> None:
