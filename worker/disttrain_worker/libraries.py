@@ -4,16 +4,18 @@ import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import distribution
 from importlib.util import find_spec
 
 from disttrain.errors import SpecError
+from disttrain.extras import install_command
 
 
 def require_torch(what: str) -> None:
     if not (find_spec("torch") and find_spec("safetensors")):
         raise SpecError(
-            f"{what} needs PyTorch; use the full worker image, not the slim one, or install"
-            " disttrain[torch]"
+            f"{what} needs PyTorch; use the full worker image, not the slim one, or outside a pod"
+            f" run\n  {install_command(distribution('disttrain'), 'torch')}"
         )
 
 
