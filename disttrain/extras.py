@@ -35,7 +35,7 @@ def install_command(installed: Distribution, extra: str) -> str:
     # The wheel may be gone and the branch may have moved, but what they require is on record.
     clause = re.compile(rf"(; | and )extra == ['\"]{extra}['\"]$")
     lines = filter(clause.search, installed.requires or [])
-    return shlex.join([*installer, *(clause.sub("", line) for line in lines)])
+    return shlex.join([*installer, *(clause.sub("", line).replace("'", '"') for line in lines)])
 
 
 def checkout(installed: Distribution) -> Path | None:

@@ -45,7 +45,9 @@ def convert_file(file: BinaryIO, *, builtin: bool) -> Conversion:
                 try:
                     conversion.jobs.append(_converted(source, document, at, notes, builtin))
                 except SpecError as error:
-                    raise YamlError(document.line_of(at), f"{source.name}: {error}") from None
+                    raise YamlError(
+                        document.line_of(at), f"{source.name or kind}: {error}"
+                    ) from None
                 conversion.notes += (f"{source.name}: {note}" for note in notes)
     listed = ", ".join(dict.fromkeys(others))
     if not conversion.jobs:
@@ -73,11 +75,13 @@ def _converted(
 ) -> Raw:
     if not source.api_version.partition("/")[0].endswith(GROUP):
         raise SpecError(f"apiVersion must be {GROUP}/v1")
+    if not source.name:
+        raise SpecError("metadata.name is required")
     for name in source.unknown_fields(""):
         notes.left_out(name)
     roles = read_roles(source, document, at, notes)
-    task = (task_fields if builtin else program_fields)(source, roles, notes)
     move_keys(source, roles, notes)
+    task = (task_fields if builtin else program_fields)(source, roles, notes)
     policy = run_policy(source, roles, notes)
     spec = {"replicas": sum(role.replicas for role in roles)} | task | template_fields(roles)
     job = {

@@ -77,11 +77,6 @@ def _strip(role: Role, notes: Notes) -> None:
     for name in (*_OF_THE_IMAGE, *_PROBES):
         if trainer.pop(name, None):
             notes.left_out(f"the main container's {name}", "disttrain's own worker runs")
-    # A variable may hold what an argument referred to.
-    for variable in trainer.get("env", [])[:]:
-        if any(f"{key}:" in str(variable.get("value")) for key in KEY_VARIABLES):
-            trainer["env"].remove(variable)
-            notes.left_out(f"the variable {variable['name']}", "it holds keys")
 
 
 def _storage(
@@ -101,10 +96,15 @@ def _storage(
     for name in sorted(oss.keys() - {"access_bucket", "endpoint", *KEY_VARIABLES}):
         notes.left_out(f"--oss_param {name}")
     endpoint = {"name": "OSS_ENDPOINT", "value": oss["endpoint"]}
-    for role in roles:
-        role.trainer["env"] = [*role.trainer.get("env", []), endpoint]
-    credentials = {"secretName": ask_for_secret(job, notes)}
-    return f"oss://{oss['access_bucket']}/{path.lstrip('/')}", {"credentials": credentials}
+    secret = ask_for_secret(job, notes)
+    for trainer in (role.trainer for role in roles):
+        trainer["env"] = [*trainer.get("env", []), endpoint]
+        if others := [
+            s for s in trainer.pop("envFrom", []) if s != {"secretRef": {"name": secret}}
+        ]:
+            trainer["envFrom"] = others
+    location = f"oss://{oss['access_bucket']}/{path.lstrip('/')}"
+    return location, {"credentials": {"secretName": secret}}
 
 
 def _training(flags: dict[str, str], notes: Notes) -> Raw:

@@ -3,13 +3,13 @@
 import re
 import shlex
 
-from disttrain.convert.kubeflow import KubeflowJob, Notes
+from disttrain.convert.kubeflow import KubeflowJob, Notes, Raw
 from disttrain.convert.programs import rewrite
 from disttrain.convert.roles import Role
 
 KEY_VARIABLES = {"access_id": "OSS_ACCESS_KEY_ID", "access_key": "OSS_ACCESS_KEY_SECRET"}
-# A value that starts with $ is a reference already.
 _KEY = re.compile(r"""\b(access_id|access_key)(\s*:\s*['"]?)[^$,\s'"][^,\s'"]*""")
+_REFERENCE = re.compile(r"""\b(access_id|access_key)\s*:[\s'"\\]*\$[({]?(\w+)""")  # to a variable
 
 
 def without_keys(text: str) -> str:
@@ -20,9 +20,18 @@ def move_keys(job: KubeflowJob, roles: list[Role], notes: Notes) -> None:
     """Put references to a Secret in place of the keys, in every container that has any."""
     for role in roles:
         for container in [*role.pod["containers"], *role.pod.get("initContainers", [])]:
-            if "--oss_param" in repr(container) and rewrite(container, without_keys):
+            if "--oss_param" in repr(container) and _move_keys_of(container):
                 source = {"secretRef": {"name": ask_for_secret(job, notes)}}
                 container["envFrom"] = [*container.get("envFrom", []), source]
+
+
+def _move_keys_of(container: Raw) -> bool:
+    referred = {name: key for key, name in _REFERENCE.findall(repr(container))}
+    moved = rewrite(container, without_keys)
+    for variable in container.get("env", []):
+        if variable["name"] in referred and "value" in variable:
+            variable["value"], moved = f"$({KEY_VARIABLES[referred[variable['name']]]})", True
+    return moved
 
 
 def ask_for_secret(job: KubeflowJob, notes: Notes) -> str:

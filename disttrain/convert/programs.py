@@ -7,9 +7,7 @@ from disttrain.convert.kubeflow import KubeflowJob, Notes, Raw
 from disttrain.convert.roles import Role
 
 # Kubeflow's came last, and so won over a template's. Ours cannot be overridden either.
-_RENDEZVOUS = re.compile(
-    r"(PET_)?MASTER_(ADDR|PORT)|RANK|WORLD_SIZE|PET_NODE_RANK|PET_NNODES|WORKER_(ADDRS|PORT)"
-)
+_RENDEZVOUS = "(PET_)?MASTER_(ADDR|PORT)|RANK|WORLD_SIZE|PET_NODE_RANK|PET_NNODES"
 _TRACKER = {
     "DMLC_TRACKER_URI": "$(MASTER_ADDR)",
     "DMLC_TRACKER_PORT": "$(MASTER_PORT)",
@@ -22,15 +20,16 @@ def program_fields(job: KubeflowJob, roles: list[Role], notes: Notes) -> Raw:
     """The fields of a `command` job. The roles' templates are changed to suit."""
     fields = {"command": [], "masterPort": roles[0].port}
     replicas = sum(role.replicas for role in roles)
-    variables = {"PYTHONUNBUFFERED": "1"}
+    variables, reserved = {"PYTHONUNBUFFERED": "1"}, _RENDEZVOUS
     if job.kind == "PyTorchJob":
         variables |= _torchrun_variables(job, notes)
     elif replicas > 1:  # a lone rank that found these would wait for a tracker
         variables |= _TRACKER
+        reserved += "|WORKER_(ADDRS|PORT)"
         fields["workerPort"] = roles[-1].port
     for role in roles:
         _redirect(job, role, f"{job.name}-{roles[0].name}-0", notes)
-        _set_variables(role, variables, notes)
+        _set_variables(role, variables, reserved, notes)
         _keep_identity(role, notes)
     return fields
 
@@ -66,7 +65,8 @@ def _torchrun_variables(job: KubeflowJob, notes: Notes) -> dict[str, str]:
 def _redirect(job: KubeflowJob, role: Role, master: str, notes: Notes) -> None:
     """Kubeflow's host names follow from the job's name, so users write them out."""
     domain = rf"(\.{re.escape(job.metadata.namespace or '')}|\.[\w-]+(?=\.svc\b))?(\.svc\b[\w.]*)?"
-    host = re.compile(rf"(?<![\w.-]){re.escape(master)}{domain}(?![\w.-])")
+    # After one slash it is a folder; after two, a host.
+    host = re.compile(rf"(?<![\w.-])(?<![^/]/)(?<!^/){re.escape(master)}{domain}(?![\w.-])")
     if rewrite(role.trainer, lambda text: host.sub("$(MASTER_ADDR)", text)):
         notes.add(role.field, f"the host name {master} became $(MASTER_ADDR)")
     for match in re.finditer(rf"{re.escape(job.name)}-(master|worker)-\d+", repr(role.pod)):
@@ -76,10 +76,10 @@ def _redirect(job: KubeflowJob, role: Role, master: str, notes: Notes) -> None:
         notes.left_out(lost, "only the main container gets them")
 
 
-def _set_variables(role: Role, variables: dict[str, str], notes: Notes) -> None:
+def _set_variables(role: Role, variables: dict[str, str], reserved: str, notes: Notes) -> None:
     kept = []
     for variable in role.trainer.get("env", []):
-        if _RENDEZVOUS.fullmatch(variable["name"]):
+        if re.fullmatch(reserved, variable["name"]):
             notes.left_out(f"{role.field}: the variable {variable['name']}", "disttrain sets it")
         else:
             kept.append(variable)

@@ -58,6 +58,7 @@ class _Container(_Named):
     command: list[str] | None = None
     args: list[str] | None = None
     env: list[_Named] | None = None
+    env_from: list[Any] | None = None
     ports: list[_Port] | None = None
     resources: _Resources | None = None
     security_context: _Security | None = None

@@ -41,10 +41,13 @@ class Api:
 
     def call(self, method: str, path: str, body: Any = None, **query: str) -> Raw:
         with self._response(method, path, body, query) as response:
-            try:
-                answer: Raw = json.loads(response.data)
-            except ValueError:
-                raise ApiError(0, f"{self.server} does not answer as Kubernetes would") from None
+            return self.parse(response.data)
+
+    def parse(self, data: bytes) -> Raw:
+        try:
+            answer: Raw = json.loads(data)
+        except ValueError:
+            raise ApiError(0, f"{self.server} does not answer as Kubernetes would") from None
         return answer
 
     def find(self, path: str) -> Raw | None:

@@ -48,18 +48,21 @@ class Code:
         fields = {"metadata": metadata, "immutable": True, "binaryData": data}
         return {"apiVersion": "v1", "kind": "ConfigMap", **fields}
 
-    def mounted(self, job: Job, name: str) -> dict[str, Any]:
-        """What to lay over the job. A kubelet starts no pod before its ConfigMap exists."""
+    def mount(self, body: dict[str, Any], task: str, name: str) -> None:
+        """Change a job's manifest. A kubelet starts no pod before its ConfigMap exists."""
+        body["metadata"].setdefault("annotations", {})[CODE_ANNOTATION] = name
+        body["spec"][task]["function"] = self.function
+        # Not by `overlay`, which would spend the template's nulls on nothing.
+        pod = body["spec"].setdefault("template", {}).setdefault("spec", {})
         items = [{"key": str(key), "path": path} for key, path in enumerate(self._encoded())]
+        volume = {"name": _VOLUME, "configMap": {"name": name, "items": items}}
+        pod.setdefault("volumes", []).append(volume)
+        containers = pod.setdefault("containers", [])
+        if TRAINER not in (container["name"] for container in containers):
+            containers.append({"name": TRAINER})
+        trainer = next(container for container in containers if container["name"] == TRAINER)
         mount = {"name": _VOLUME, "mountPath": CODE_FOLDER, "readOnly": True}
-        pod = {
-            "containers": [{"name": TRAINER, "volumeMounts": [mount]}],
-            "volumes": [{"name": _VOLUME, "configMap": {"name": name, "items": items}}],
-        }
-        return {
-            "metadata": {"annotations": {CODE_ANNOTATION: name}},
-            "spec": {job.spec.task: {"function": self.function}, "template": {"spec": pod}},
-        }
+        trainer.setdefault("volumeMounts", []).append(mount)
 
     def _encoded(self) -> dict[str, str]:
         return {path: base64.b64encode(self.files[path]).decode() for path in sorted(self.files)}

@@ -1,6 +1,5 @@
 """What the cluster says of a job, as news in a queue. Each feed outlives its connections."""
 
-import json
 import threading
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -51,7 +50,7 @@ def watch_job(api: Api, name: str, uid: str, news: Queue[News], done: threading.
                 news.put(Gone())
                 return
             news.put(Seen(job))
-            for event in map(json.loads, api.stream(api.jobs, **query)):
+            for event in map(api.parse, api.stream(api.jobs, **query)):
                 if event["object"].get("metadata", {}).get("uid") != uid:
                     break
                 news.put(Seen(event["object"]))
@@ -66,11 +65,12 @@ def watch_job(api: Api, name: str, uid: str, news: Queue[News], done: threading.
 class LogFeed(threading.Thread):
     """One pod's log, each line once. The status tells enough to a user who may not read logs."""
 
-    def __init__(self, api: Api, pod: str, news: Queue[News]) -> None:
+    def __init__(self, api: Api, pod: str, news: Queue[News], *, whole: bool) -> None:
         super().__init__(daemon=True)
         self.pod = pod
         self.last_call = threading.Event()  # read to the end once more, and stop
         self._api, self._news, self._stamp = api, news, b""
+        self._beginning = {} if whole else {"tailLines": str(_BACKLOG_LINES)}
 
     def run(self) -> None:
         while True:
@@ -86,7 +86,7 @@ class LogFeed(threading.Thread):
     def _read(self, *, follow: bool) -> None:
         seen = self._stamp
         query = {"container": TRAINER, "timestamps": "true", "follow": str(follow).lower()}
-        query |= {"sinceTime": seen.decode()} if seen else {"tailLines": str(_BACKLOG_LINES)}
+        query |= {"sinceTime": seen.decode()} if seen else self._beginning
         for stamped in self._api.stream(f"{self._api.pods}/{self.pod}/log", **query):
             stamp, _, line = stamped.partition(b" ")
             # sinceTime counts whole seconds; stamps have a fixed width, and so sort as text.

@@ -31,6 +31,7 @@ class Follower:
         self._api, self._choice, self._display = api, choice, display
         self._name, self._generation = metadata.name, stored["metadata"]["generation"]
         self._status = JobStatus()
+        self._joined_at = stored.get("status", {}).get("attempt", 0)  # its log may be long by now
         self._news: Queue[News] = Queue(maxsize=1000)
         self._news.put(Seen(stored))
         self._feed: LogFeed | None = None
@@ -80,7 +81,7 @@ class Follower:
         for line in narration.news(self._job, old, status):
             self._display.say(line)
         if status.phase in (Phase.RUNNING, Phase.SUCCEEDED, Phase.FAILED) and status.attempt:
-            self._follow_log(Gang(self._job, status.attempt).pod_name(0))
+            self._follow_log(status.attempt)
         return narration.ending(self._job, status) if final else None
 
     def _lose(self, problem: str, for_good: bool) -> End | None:
@@ -103,13 +104,14 @@ class Follower:
             self._display.say(f"Waiting: {remedies.neglect(self._api, self._choice)}")
         return None
 
-    def _follow_log(self, pod: str) -> None:
+    def _follow_log(self, attempt: int) -> None:
+        pod = Gang(self._job, attempt).pod_name(0)
         if self._feed and self._feed.pod == pod:
             return
         if self._feed:
             self._feed.last_call.set()
         self._log = Log(of_worker=self._job.spec.command is None)
-        self._feed = LogFeed(self._api, pod, self._news)
+        self._feed = LogFeed(self._api, pod, self._news, whole=attempt > self._joined_at)
         self._feed.start()
 
     def _show(self, *, ended: bool = False) -> None:

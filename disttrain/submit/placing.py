@@ -10,7 +10,6 @@ from pydantic import ValidationError
 
 from disttrain.errors import SpecError
 from disttrain.job import Job, JobSpec
-from disttrain.pods.templates import overlay
 from disttrain.status import JobStatus, Phase
 from disttrain.submit.api import Api, ApiError, Raw
 from disttrain.submit.code import CODE_ANNOTATION, Code
@@ -54,9 +53,7 @@ class Placer:
         body = self.job.model_dump(mode="json", exclude_unset=True, exclude_none=True)
         body["metadata"].pop("uid", None)
         if self.code:
-            body = overlay(
-                body, self.code.mounted(self.job, self.code.map_name(self.job, earlier_code))
-            )
+            self.code.mount(body, self.job.spec.task, self.code.map_name(self.job, earlier_code))
         return body
 
     def _create(self) -> Raw | None:

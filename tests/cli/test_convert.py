@@ -107,11 +107,16 @@ def test_an_xgboost_job_finds_its_peers():
 
 
 def test_a_converted_job_runs_here_with_its_references_expanded(tmp_path):
-    words = ["sh", "-c", 'echo "$0" > $(RANK).txt', "$(SHARD) $$(RANK) $(NONE) old-worker-0"]
+    words = [
+        "sh",
+        "-c",
+        'echo "$0" > $(RANK).txt',
+        "$(SHARD) $$(RANK) $(NONE) old-worker-0 /old-worker-0",
+    ]
     workers = role(2, command=words, env=[{"name": "SHARD", "value": "part-$(RANK)"}])
     text = invoke(kubeflow({"Worker": workers})).stdout
     subprocess.run([*COMMAND, "run", "-"], input=text, text=True, cwd=tmp_path, check=True)
-    assert (tmp_path / "1.txt").read_text() == "part-1 $(RANK) $(NONE) 127.0.0.1\n"
+    assert (tmp_path / "1.txt").read_text() == "part-1 $(RANK) $(NONE) 127.0.0.1 /old-worker-0\n"
 
 
 @pytest.mark.parametrize(
@@ -165,7 +170,7 @@ def test_every_field_that_is_left_behind_is_named():
 
 
 @pytest.mark.parametrize("options", [(), ("--builtin",)])
-@pytest.mark.parametrize("form", ["joined", "apart", "quoted", "shell", "variable"])
+@pytest.mark.parametrize("form", ["joined", "apart", "quoted", "shell", "variable", "key"])
 def test_oss_keys_are_never_printed(options, form):
     source = yaml.safe_load(EXAMPLE)
     container = source["spec"]["xgbReplicaSpecs"]["Master"]["template"]["spec"]["containers"][0]
@@ -177,6 +182,10 @@ def test_oss_keys_are_never_printed(options, form):
         "quoted": {"args": [*others, f'--oss_param="{value.replace(",", ", ")}"']},
         "shell": {"command": ["sh", "-c"], "args": [f"python m.py {' '.join(others)} '{last}'"]},
         "variable": {"args": [*others, "--oss_param=$(P)"], "env": [{"name": "P", "value": value}]},
+        "key": {
+            "args": [*others, last.replace("EXAMPLE-KEY", "$(K)")],
+            "env": [{"name": "K", "value": "EXAMPLE-KEY"}],
+        },
     }[form]
     applied = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(source)}
     source["metadata"]["annotations"] = applied
@@ -189,7 +198,7 @@ def test_oss_keys_are_never_printed(options, form):
         assert job.spec.output == "oss://team/models/iris"
         assert environment(pod)["OSS_ENDPOINT"] == "https://oss.example.com"
     else:
-        assert "access_key:$(OSS_ACCESS_KEY_SECRET)," in job.to_json()
+        assert "$(OSS_ACCESS_KEY_SECRET)" in job.to_json()
 
 
 def test_the_examples_flags_become_tasks():

@@ -17,7 +17,7 @@ Requires-Dist: numpy>=2; extra == 'worker'
 Requires-Dist: xgboost<3.3,>=3.2; (sys_platform == 'darwin') and extra == 'worker'
 """
 PIP = [sys.executable, "-m", "pip", "install"]
-REQUIREMENTS = ["numpy>=2", "xgboost<3.3,>=3.2; (sys_platform == 'darwin')"]
+REQUIREMENTS = ["numpy>=2", 'xgboost<3.3,>=3.2; (sys_platform == "darwin")']
 
 
 @pytest.mark.parametrize(

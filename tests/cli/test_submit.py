@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import pytest
 from click.testing import CliRunner
 
+from disttrain import pods
 from disttrain.cli import main
 from disttrain.errors import JobError
 from disttrain.job import Job
@@ -126,6 +127,19 @@ def test_only_the_python_files_that_a_function_imports_go_along():
         Path("helper.py").write_text(text)
         with pytest.raises(JobError, match=problem):
             local_code(job)
+
+
+def test_the_code_is_mounted_beside_what_the_template_says():
+    Path("train.py").touch()
+    trainer = {"name": "trainer", "volumeMounts": [{"name": "v", "mountPath": "/v"}]}
+    pod = {"securityContext": {"runAsUser": None}, "containers": [trainer]}
+    body = training(xgboost={"function": "train.py:main"}, template={"spec": pod})
+    local_code(Job.model_validate(body)).mount(body, "xgboost", "code")
+    job = Job.model_validate(body)
+    rendered = pods.render(job, "image")[-1]["spec"]
+    mounts = {mount["mountPath"] for mount in rendered["containers"][0]["volumeMounts"]}
+    assert {"/v", "/mnt/code"} <= mounts and job.spec.function == "/mnt/code/train.py:main"
+    assert "runAsUser" not in rendered["securityContext"]
 
 
 def test_a_function_that_is_not_here_must_be_in_an_image():
