@@ -40,43 +40,33 @@ def indexed(name, ranks):
     return BATCH_JOBS, {"metadata": {"name": name}, "spec": spec | {"template": {"spec": pod}}}
 
 
-async def submit(cluster, documents):
-    configuration = client.Configuration()
-    await config.load_kube_config(cluster.env["KUBECONFIG"], client_configuration=configuration)
-    transport, left = ClientTransport(configuration), iter(documents)
+async def count_pods(api):
+    page = await anext(api.pages(PODS, NAMESPACE, limit="1", labelSelector=""))
+    return len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
 
-    async def submitter():
+
+def timed(cluster, build, names, ranks):
+    """Submits jobs, and returns the seconds until all their pods exist."""
+
+    async def submitter(api, left):
         for resource, body in left:
-            await Api(transport).create(resource, NAMESPACE, body)
+            await api.create(resource, NAMESPACE, body)
 
-    await asyncio.gather(*(submitter() for _ in range(SUBMITTERS)))
-    await transport.close()
+    async def run():
+        configuration = client.Configuration()
+        await config.load_kube_config(cluster.env["KUBECONFIG"], client_configuration=configuration)
+        async with contextlib.aclosing(ClientTransport(configuration)) as transport:
+            api, left = Api(transport), (build(name, ranks) for name in names)
+            wanted = await count_pods(api) + len(names) * ranks
+            began = time.perf_counter()
+            await asyncio.gather(*(submitter(api, left) for _ in range(SUBMITTERS)))
+            async with asyncio.timeout(900):
+                while await count_pods(api) < wanted:
+                    await asyncio.sleep(max(0.05, (time.perf_counter() - began) / 100))
+            return time.perf_counter() - began
 
-
-@contextlib.contextmanager
-def timer(cluster):
-    """Yields a function that submits jobs and returns the seconds until all their pods exist."""
-    command = ["kubectl", "get", "--raw", f"{PODS.path(NAMESPACE)}?watch=1&timeoutSeconds=7200"]
     with cluster.network():
-        watch = subprocess.Popen(command, env=cluster.env, stdout=subprocess.PIPE)
-    additions = (line for line in watch.stdout if line.startswith(b'{"type":"ADDED"'))
-
-    async def run(build, names, ranks):
-        began = time.perf_counter()
-        await asyncio.gather(
-            submit(cluster, [build(name, ranks) for name in names]),
-            asyncio.to_thread(lambda: [len(next(additions)) for _ in range(len(names) * ranks)]),
-        )
-        return time.perf_counter() - began
-
-    def seconds(build, names, ranks):
-        with cluster.network():
-            return asyncio.run(run(build, names, ranks))
-
-    try:
-        yield seconds
-    finally:
-        watch.kill()
+        return asyncio.run(run())
 
 
 @contextlib.contextmanager
@@ -100,9 +90,8 @@ def time_to_pods(build, qps, jobs, ranks):
     with fresh_cluster(qps) as cluster, contextlib.ExitStack() as stack:
         if build is ours:
             stack.enter_context(operator_process(cluster, log=subprocess.DEVNULL))
-        seconds = stack.enter_context(timer(cluster))
-        seconds(build, ["warm-up"], 1)
-        return seconds(build, [f"job-{number}" for number in range(jobs)], ranks)
+        timed(cluster, build, ["warm-up"], 1)
+        return timed(cluster, build, [f"job-{number}" for number in range(jobs)], ranks)
 
 
 def speed():
@@ -116,10 +105,12 @@ def speed():
 
 def memory(jobs=2000, batch=500, ranks=4):
     with fresh_cluster() as cluster:
-        with operator_process(cluster, log=subprocess.DEVNULL) as operator, timer(cluster) as timed:
-            timed(ours, ["warm-up"], 1)
+        with operator_process(cluster, log=subprocess.DEVNULL) as operator:
+            timed(cluster, ours, ["warm-up"], 1)
             for stored in range(batch, jobs + 1, batch):
-                seconds = timed(ours, [f"job-{n}" for n in range(stored - batch, stored)], ranks)
+                seconds = timed(
+                    cluster, ours, [f"job-{n}" for n in range(stored - batch, stored)], ranks
+                )
                 print(
                     f"{stored} jobs of {ranks} ranks: the last {batch} took {seconds:.1f} s; "
                     f"peak {peak_mebibytes(operator):.0f} MiB",

@@ -40,7 +40,7 @@ async def serve(config: Config) -> None:
             await watch(controller.cache, config.namespaces, ready, on_exit=stop)
     finally:
         await endpoints.cleanup()
-        await transport.close()
+        await transport.aclose()
 
 
 def main() -> None:

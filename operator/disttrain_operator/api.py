@@ -48,7 +48,7 @@ class ClientTransport:
             await config.load_kube_config(client_configuration=configuration)
         return cls(configuration)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._client.close()
 
     async def send(

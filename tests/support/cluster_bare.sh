@@ -120,10 +120,11 @@ cmd_up() {
   done </proc/self/cgroup
   (
     while read -r path; do echo $BASHPID >"$path/cgroup.procs"; done <"$STATE/cgroups"
-    echo $BASHPID >"$STATE/pid"
     exec setsid unshare --net --mount --uts --ipc --cgroup --pid --fork --kill-child --mount-proc \
       tini -- "$SELF" boot "$@"
   ) </dev/null >"$STATE/log/boot.log" 2>&1 &
+  echo $! >"$STATE/pid"
+  await "the cluster" test -f "$STATE/kubeconfig" # which is written inside its namespaces
   await "the API server" cmd_exec kubectl get serviceaccount default
   [[ ${1:-} == --no-node ]] && return
   mkdir -p "$STATE/pause/bin"

@@ -95,7 +95,8 @@ def with_result(status: JobStatus, result: Result) -> JobStatus:
     leading = metrics.get("validation") or next(iter(metrics.values()), {})
     status = with_progress(status, Progress(stage="done", step=rounds, metrics=leading))
     stored = Result(output=result.output, rows=rows, metrics=metrics, rounds=rounds, epochs=epochs)
-    return changed(status, result=stored)
+    quality = result.model_dump(include={"edge_cut", "balance"}, by_alias=False, exclude_none=True)
+    return changed(status, result=stored.model_copy(update=_storable(quality)))
 
 
 def _storable(metrics: dict[str, float]) -> dict[str, float]:
