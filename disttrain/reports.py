@@ -58,6 +58,10 @@ class Result(Record):
     """The boosting rounds in the saved model."""
     epochs: int | None = None
     """The epochs that the saved network has been through."""
+    edge_cut: float | None = None
+    """The share of a partition's edges that lie between parts."""
+    balance: float | None = None
+    """The nodes in a partition's largest part, over those in the mean part."""
 
 
 class Ending(StrEnum):

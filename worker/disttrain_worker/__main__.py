@@ -23,7 +23,13 @@ log = logging.getLogger("disttrain_worker")
 
 # A library's error may be the echo of a peer's death, whose news can arrive a moment later.
 ECHO_SECONDS = 1.0
-_PACKAGES = {"xgboost": "boosting", "torch": "neural", "predict": "prediction"}
+_PACKAGES = {
+    "xgboost": "boosting",
+    "torch": "neural",
+    "predict": "prediction",
+    "partition": "graph",
+    "gnn": "graph.gnn",
+}
 _ending = threading.Lock()
 
 
@@ -70,8 +76,8 @@ def _work(env: RankEnvironment, watchdog: Watchdog) -> Result | None:
 
 
 def _import_task(spec: JobSpec) -> ModuleType:
-    package = _PACKAGES[spec.task]
-    if spec.torch:
+    package = "graph" if spec.graph and spec.function else _PACKAGES[spec.task]
+    if spec.torch or spec.graph:
         require_torch("this job")
     if spec.function:
         return importlib.import_module(f"disttrain_worker.{package}.function")

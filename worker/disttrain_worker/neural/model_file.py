@@ -1,6 +1,7 @@
 """model.safetensors: the weights, and in its header all else that it takes to use them."""
 
 import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import safetensors.torch
@@ -15,6 +16,7 @@ from disttrain_worker.neural.scaling import Scaling
 from disttrain_worker.neural.states import snapshot
 
 if TYPE_CHECKING:
+    from disttrain_worker.publish import StagedFile
     from disttrain_worker.session import Session
 
 MODEL = "model.safetensors"
@@ -31,7 +33,11 @@ class About(Record):
 
 
 def publish_model(
-    session: "Session", model: torch.nn.Module, about: About, details: dict[str, Any]
+    session: "Session",
+    model: torch.nn.Module,
+    about: About,
+    details: dict[str, Any],
+    beside: Sequence["StagedFile"] = (),
 ) -> None:
     state = model.state_dict()
     if odd := [name for name, value in state.items() if not isinstance(value, torch.Tensor)]:
@@ -42,7 +48,7 @@ def publish_model(
     if about.signature:
         facts["features"] = [name for f in about.signature.features for name in f.names]
         facts["classes"] = about.signature.target.classes
-    session.publish([session.output.stage(MODEL, content)], facts | details)
+    session.publish([session.output.stage(MODEL, content), *beside], facts | details)
 
 
 def read_model_file(content: bytes, location: str) -> tuple[About, dict[str, torch.Tensor]]:

@@ -26,8 +26,9 @@ def export_pyg(holding: Holding, courier: Courier) -> None:
     hetero = not (layout.homogeneous and layout.edges)
     for part in holding.parts:
         for name, content in _part_files(holding, part, bases).items():
-            content = content if hetero else next(iter(content.values()), {})
-            _save(content, courier, f"pyg/part_{part}/{name}.pt")
+            if hetero or content:
+                content = content if hetero else next(iter(content.values()))
+                _save(content, courier, f"pyg/part_{part}/{name}.pt")
     if holding.exchange.rank:
         return
     for what, kinds in (("node", [*holding.nodes]), ("edge", [*holding.edges])):
@@ -52,14 +53,15 @@ def _part_files(holding: Holding, part: int, bases: dict[Any, int]) -> dict[str,
         ids = np.arange(*layout.span(name, part))
         columns = holding.of_part(name, part) | {"new_id": layout.new_ids(name, ids)}
         feats = _tensors(node_attributes(columns, layout.classes(name)))
-        nodes[name] = _tensors({"global_id": ids + bases[name], "id": ids}) | {"feats": feats}
+        if len(ids):  # PyG's feature store fails on a type with no rows, but not on its absence
+            nodes[name] = _tensors({"global_id": ids + bases[name], "id": ids}) | {"feats": feats}
     for relation in holding.edges:
         ids, columns = np.arange(*layout.span(relation, part)), holding.of_part(relation, part)
         row, col = (columns[end].astype(np.int64) for end in ("src", "dst"))
         size = tuple(int(layout.starts[name][-1]) for name in relation[::2])
         graph[relation] = _tensors({"edge_id": ids + bases[relation], "row": row, "col": col})
         graph[relation] |= {"size": size}
-        if "features" in columns:
+        if "features" in columns and len(ids):
             feats = _tensors({"edge_attr": columns["features"]})
             edges[relation] = _tensors({"global_id": ids}) | {"feats": feats}
     return {"graph": graph, "node_feats": nodes, "edge_feats": edges}

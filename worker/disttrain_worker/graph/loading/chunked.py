@@ -21,7 +21,8 @@ from disttrain_worker.tables.arrays import from_numpy
 METADATA = "metadata.json"
 ASSIGNMENT_METADATA = "partition_meta.json"
 _ROLES = {"features": ("feat", "feats", "features", "x"), "label": ("label", "labels", "y")}
-_OUR_NAMES = ("id", "new_id", "row", "src", "dst", "edge_index", "split", *_ROLES)
+_OUR_NAMES = {"id", "new_id", "row", "src", "dst", "edge_index", "split", *_ROLES}
+_OUR_NAMES |= {"x", "y", "n_id", "e_id", "orig_id", "owned", "edge_attr", "num_nodes"}  # in PyG
 
 
 class _Nodes(Record):

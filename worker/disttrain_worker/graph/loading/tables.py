@@ -59,12 +59,12 @@ class _Reader:
 
     def open_nodes(self, table: NodeTable) -> Shard:
         others = [name for name in (table.label, table.split) if name]
-        return self._open(f"nodes/{table.type}", [table.id], table.features, others, [])
+        return self._open(f"nodes/{table.type}", [table.id], table.features, others)
 
     def nodes(self, table: NodeTable, shard: Shard) -> NodeSlice:
         exchange = self.exchange
         roles = {"id": table.id, "label": table.label, "split": table.split}
-        columns = self._read(shard, roles, table)
+        columns = self._read(f"nodes/{table.type}", shard, roles, table)
         rows = Ranges(exchange, exchange.bounds(shard.num_rows))
 
         def convert() -> None:
@@ -95,11 +95,10 @@ class _Reader:
     def edges(self, table: EdgeTable) -> dict[Relation, Columns]:
         relation, *reverse = self.graph.relations(table)
         ends = {"src": (table.src, relation[0]), "dst": (table.dst, relation[2])}
-        # In a text file, 007 must stay as written if the node's id did.
-        text = [name for name, at in ends.values() if arrow.is_text(self.indexes[at].id_type)]
-        ids, others = [table.id] if table.id else [], [table.src, table.dst]
-        shard = self._open(_input_name(self.graph, table), ids, table.features, others, text)
-        columns = self._read(shard, {"src": table.src, "dst": table.dst, "id": table.id}, table)
+        roles = {"src": table.src, "dst": table.dst, "id": table.id}
+        key = _input_name(self.graph, table)
+        shard = self._open(key, [name for name in roles.values() if name], table.features, [])
+        columns = self._read(key, shard, roles, table)
         for end, (name, node_type) in ends.items():
             columns[end] = self._resolve(shard, name, columns[end], node_type)
         columns["row"] = np.arange(shard.first_row, shard.first_row + shard.num_rows)
@@ -122,37 +121,46 @@ class _Reader:
         self.exchange.together(refuse_unknown)
         return rows
 
-    def _open(
-        self, name: str, ids: list[str], features: Sequence[str], others: list[str], text: list[str]
-    ) -> Shard:
-        listing, wanted = self.listings[name], [*ids, *features, *others]
+    def _open(self, key: str, ids: list[str], features: Sequence[str], others: list[str]) -> Shard:
+        listing, wanted = self.listings[key], [*ids, *features, *others]
 
         def opened(text: list[str]) -> Shard:
             gang = self.exchange.gang
             return open_shard(listing, gang, csv=self.graph.csv, columns=wanted, text=text)
 
-        shard = opened(text)
-        kinds = {name: shard.select([name]).schema[0].type for name in wanted}
-        # The id 1.10 is no number, and the features 10:30 are no time of day.
-        misread = [name for name in ids if not pa.types.is_integer(kinds[name])]
-        misread += [name for name in features if pa.types.is_temporal(kinds[name])]
-        if listing.format == "csv" and not all(arrow.is_text(kinds[name]) for name in misread):
-            return opened(text + misread)
-        return shard
+        if listing.format != "csv":
+            return opened([])
+        # The ids 007 and 1.10 are no numbers, and the features 10:30 are no time of day.
+        shard = opened(ids)
+        times = [n for n in features if pa.types.is_temporal(shard.select([n]).schema[0].type)]
+        return opened(ids + times) if times else shard
 
     def _read(
-        self, shard: Shard, roles: Mapping[str, str | None], table: NodeTable | EdgeTable
+        self, key: str, shard: Shard, roles: Mapping[str, str | None], table: NodeTable | EdgeTable
     ) -> Columns:
         spelt = Names(shard.schema.names).require
         plain = {role: spelt(name) for role, name in roles.items() if name}
         features = list(map(spelt, table.features))
         found, matrix = read_columns(self.exchange, shard, [*plain.values()], features, table.dtype)
         columns = {role: found[name] for role, name in plain.items()}
+        if table.id and self.listings[key].format == "csv":
+            integers = _as_integers(columns["id"])
+            if all(self.exchange.gang.allgather(integers is not None)):
+                columns["id"] = integers
         return columns | ({"features": matrix} if features else {})
 
 
 def _input_name(graph: Graph, table: EdgeTable) -> str:
     return "edges/" + "__".join(graph.relations(table)[0])
+
+
+def _as_integers(text: pa.Array) -> pa.Array | None:
+    """If that loses nothing of how they were written."""
+    try:
+        integers = text.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return integers if integers.cast(text.type).equals(text) else None
 
 
 def _ids(values: pa.Array) -> pa.Array:

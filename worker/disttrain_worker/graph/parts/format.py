@@ -72,6 +72,8 @@ def write_part(path: Path, part: Part) -> None:
             values = from_numpy(
                 values.reshape(-1).view(np.uint8 if values.dtype == bool else values.dtype)
             )
+        else:  # a slice would be written with stray bytes of its neighbours
+            values = pa.concat_arrays([values])
         lists.append(pa.LargeListArray.from_arrays(from_numpy(np.array([0, len(values)])), values))
         fields.append(pa.field(name, lists[-1].type, metadata=form))
     schema = pa.schema(fields, {"formatVersion": str(FORMAT_VERSION)})

@@ -1,0 +1,111 @@
+"""Partitioning beside METIS and DGL: `python -m benchmarks.graph_partition [WORK ...]`.
+
+Our time is the whole command, with Python's start, reading and publishing. DGL's is the one call
+of `partition_graph`, on a graph that is already in memory.
+"""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pymetis
+from scipy import sparse
+
+from benchmarks.graph_data import partition, power_law, tables, verdict, with_dgl
+
+PARTS = 4
+
+
+def ours(graph, replicas, **task):
+    with tempfile.TemporaryDirectory() as folder:
+        return partition(Path(folder), graph, replicas, **task)
+
+
+def metis_cut(edges, parts):
+    """The mean of three seeds, on the whole graph, at the same imbalance of 3%."""
+    src, dst = (np.array(edges[end]) for end in ("src", "dst"))
+    size, apart = max(src.max(), dst.max()) + 1, src != dst
+    graph = sparse.csr_array((np.ones(apart.sum(), int), (src[apart], dst[apart])), (size, size))
+    graph = graph + graph.T
+    cuts = []
+    for seed in range(1, 4):
+        options = pymetis.Options(seed=seed, ufactor=30)
+        adjacency = pymetis.CSRAdjacency(graph.indptr, graph.indices)
+        found = pymetis.part_graph(
+            parts, adjacency, eweights=graph.data, recursive=False, options=options
+        )
+        part = np.array(found.vertex_part)
+        cuts.append((part[src] != part[dst]).mean())
+    return statistics.mean(cuts)
+
+
+def cut(options):
+    graphs = {name: options.data / name for name in ("cora", "pubmed") if options.data}
+    graphs["power law"] = power_law(50_000, 500_000, 1, 1)
+    graphs["power law, 100 communities"] = power_law(50_000, 500_000, 1, 100)
+    for name, folder in graphs.items():
+        edges = pq.read_table(next(folder.glob("edges*")))
+        for parts in (4, 8):
+            _, result = ours(tables(folder, ()), 2, parts=parts)
+            theirs = metis_cut(edges, parts)
+            print(
+                f"{name} in {parts}: cut {result['edgeCut']:.2%} at balance"
+                f" {result['balance']:.3f}, METIS {theirs:.2%}:"
+                f" {verdict(result['edgeCut'] / theirs, 1.15)}"
+            )
+
+
+def time(options):
+    folder = large(options)
+    for method, peer, target in (("random", "random", 0.5), ("mincut", "metis", 1.0)):
+        own, theirs = [], []
+        for _ in range(options.repeats):
+            cost, result = ours(tables(folder), 2, parts=PARTS, method=method)
+            with tempfile.TemporaryDirectory() as output:
+                dgl = with_dgl("with_dgl", folder, peer, PARTS, output)
+            own.append(cost.seconds)
+            theirs.append(dgl["seconds"])
+        seconds, peers = statistics.median(own), statistics.median(theirs)
+        print(
+            f"{method}: {seconds:.1f} s, {cost.mebibytes:,.0f} MiB, cut {result['edgeCut']:.2%};"
+            f" DGL {peers:.1f} s, {dgl['mebibytes']:,.0f} MiB, cut {dgl['edgeCut']:.2%}:"
+            f" time {verdict(seconds / peers, target)}"
+        )
+
+
+def memory(options):
+    def peak(folder, replicas, method):
+        _, result = ours(tables(folder), replicas, parts=PARTS, method=method)
+        return max(rank["peakMemory"] for rank in result["ranks"]) / 2**20
+
+    for method in ("random", "mincut"):
+        idle = peak(power_law(400, 4000, 32, 4), 1, method)
+        one, four = (peak(large(options), replicas, method) - idle for replicas in (1, 4))
+        print(
+            f"{method}: above an idle {idle:.0f} MiB, one rank {one:.0f} MiB,"
+            f" the largest of four {four:.0f} MiB: {verdict(four / one, 0.4)}"
+        )
+
+
+def large(options):
+    return power_law(options.nodes, 10 * options.nodes, 32, options.communities)
+
+
+def main():
+    work = {"cut": cut, "time": time, "memory": memory}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", nargs="*", help=f"of {', '.join(work)}; all by default")
+    parser.add_argument("--data", type=lambda text: Path(text).resolve(), help="has cora/, pubmed/")
+    parser.add_argument("--nodes", type=int, default=1_000_000, help="with ten edges for each")
+    parser.add_argument("--communities", type=int, default=100)
+    parser.add_argument("--repeats", type=int, default=1)
+    options = parser.parse_args()
+    for name in options.work or work:
+        work[name](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""Samples across parts are true, fair and the same anywhere, and the cache changes no value."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from disttrain_worker.graph.gnn.cache import FeatureCache
+from disttrain_worker.graph.gnn.neighbours import Neighbours, choose
+from disttrain_worker.graph.gnn.sampler import Sampler
+from disttrain_worker.graph.holding import move_to_parts
+from tests.support.exchanges import on_slices
+from tests.support.graphs import plain
+
+COUNT, SEEDS = 400, np.array([7, 0, 399, 7, 150])
+_weights = 1 / np.arange(1, COUNT + 1)
+_random = np.random.default_rng(0)
+SRC = _random.choice(COUNT, 4000, p=_weights / _weights.sum())
+DST = _random.integers(COUNT - 1, size=4000)
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    """A node's one feature is its id."""
+    nodes, roles = {"id": np.arange(COUNT), "x": np.arange(COUNT)}, {"features": ["x"]}
+    return plain(tmp_path_factory.mktemp("g"), nodes, {"src": SRC, "dst": DST}, node_roles=roles)
+
+
+def sampled(graph, ranks, parts, fanout, owner="byDst", fraction=0.1):
+    """For each layer, the edges that the last rank got; and the hit rate of its cache."""
+
+    def work(slices):
+        assignment = {"node": slices.nodes["node"].rows.own % parts}
+        neighbours, cpu = (
+            Neighbours(move_to_parts(slices, assignment, parts, owner)),
+            torch.device("cpu"),
+        )
+        cache = FeatureCache(neighbours, cpu, fraction, 1 << 30)
+        sampler = Sampler(neighbours, cache, cpu)
+        positions = np.argsort(np.argsort(np.arange(COUNT) % parts, kind="stable"))[SEEDS]
+        asked = positions if slices.exchange.rank == ranks - 1 else positions[:0]
+        batch = sampler.batch(sampler.hops("node", asked, fanout, seed=5))
+        ids = batch.x["node"][:, 0].long()
+        assert ids[: len(asked)].tolist() == SEEDS[: len(asked)].tolist()
+        edges = [ids[block.edge_index["node", "edge", "node"]].T for block in batch.blocks]
+        return [Counter(map(tuple, e.tolist())) for e in edges], cache.hits / max(
+            cache.hits + cache.misses, 1
+        )
+
+    return on_slices(ranks, graph, work)[-1]
+
+
+def test_all_neighbours_are_exactly_the_incoming_edges(graph):
+    (edges,), _ = sampled(graph, 3, 4, [-1])
+    assert edges == Counter((src, seed) for seed in SEEDS for src in SRC[DST == seed])
+
+
+def test_a_sample_does_not_depend_on_parts_ranks_or_the_cache(graph):
+    layers, _ = sampled(graph, 1, 1, [4, 3])
+    assert not Counter(set(layers[0]) | set(layers[1])) - Counter(zip(SRC, DST, strict=True))
+    assert Counter(dst for _, dst in layers[1].elements()) == {7: 8, 0: 4, 150: 4}
+    assert sampled(graph, 3, 2, [4, 3], "bySrc", fraction=0) == (layers, 0)
+    cached, hit_rate = sampled(graph, 2, 5, [4, 3])
+    assert cached == layers
+    assert hit_rate > 0.4  # with a tenth of the nodes
+
+
+def test_every_edge_is_as_likely_and_none_comes_twice():
+    counts, chosen = choose(np.full(20_000, 7), np.arange(20_000), 3, seed=1, stream=0)
+    assert (counts == 3).all()
+    assert (np.diff(np.sort(chosen.reshape(-1, 3))) > 0).all()
+    np.testing.assert_allclose(np.bincount(chosen) / 20_000, [3 / 7] * 7, atol=0.012)
