@@ -17,12 +17,12 @@ _LOST_NODE_SECONDS = 20  # Kubernetes would wait 300
 
 
 def build_pod(gang: Gang, rank: int) -> dict[str, Any]:
-    pod: dict[str, Any] = _defaults(gang, rank)
+    pod = _defaults(gang, rank)
     for layer in user_layers(gang.job.spec, rank):
         pod = overlay(pod, layer)
     if gang.job.spec.worker_port:
         pod = overlay(pod, worker_naming(gang, rank))
-    pod = overlay(pod, _placement(gang, rank, pod["spec"]))
+    pod = dict(overlay(pod, _placement(gang, rank, pod["spec"])))
     spec, trainer = pod["spec"], trainer_of(pod)
     if gpus := gpus_in(trainer.get("resources", {})):  # Kubernetes takes no GPU without a limit
         limits = {name: str(count) for name, count in gpus.items()}

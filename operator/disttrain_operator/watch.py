@@ -44,8 +44,22 @@ def _feeder(cache: Cache, watched: Resource) -> Callable[..., Awaitable[None]]:
     return feed
 
 
+class _NoDiffs(kopf.DiffBaseStorage):
+    """kopf copies each object to work out a diff, even with no handler that wants one."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        """Only handlers of changes come to this, and we have none."""
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.posting.enabled = False
     settings.scanning.disabled = True  # or it needs to watch all namespaces and CRDs
     settings.watching.server_timeout = 300
