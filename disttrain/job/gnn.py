@@ -32,15 +32,15 @@ class GnnTask(Section):
     )
     """The neighbours to sample for each edge type, at each hop from the node; -1 takes all."""
     epochs: int = Field(20, ge=1, le=1_000_000)
-    """The passes over the training nodes. The one with the best validation accuracy is kept."""
+    """The passes over the training nodes. The one with the lowest validation loss is kept."""
     early_stopping_epochs: int | None = Field(None, ge=1)
-    """Stop after this many epochs without a better validation accuracy."""
+    """Stop after this many epochs without a lower validation loss."""
     batch_size: int | None = Field(None, ge=1)
     """The training nodes in an average step, on all ranks together. By default 16 to 1,024."""
     learning_rate: float = Field(0.01, gt=0, le=1000)
     """Adam's highest rate, between a short warm-up and a cosine decay."""
     dropout: float = Field(0.5, ge=0, lt=1)
-    """The share of hidden units that a node does without in a training step."""
+    """The share of hidden units, and of features if there are 256 or more, that a step drops."""
     weight_decay: float = Field(0.0005, ge=0, le=1000)
     """The L2 penalty on the weights."""
     cache_fraction: float = Field(0.1, ge=0, le=1)

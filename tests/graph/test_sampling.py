@@ -53,7 +53,7 @@ def sampled(graph, ranks, parts, fanout, owner="byDst", fraction=0.1):
 
 def test_all_neighbours_are_exactly_the_incoming_edges(graph):
     (edges,), _ = sampled(graph, 3, 4, [-1])
-    assert edges == Counter((src, seed) for seed in SEEDS for src in SRC[DST == seed])
+    assert edges == Counter((src, seed) for seed in SEEDS for src in SRC[seed == DST])
 
 
 def test_a_sample_does_not_depend_on_parts_ranks_or_the_cache(graph):

@@ -602,14 +602,14 @@ spec:
                     - 25
                     - 10
                   epochs:
-                    description: The passes over the training nodes. The one with the best validation
-                      accuracy is kept.
+                    description: The passes over the training nodes. The one with the lowest validation
+                      loss is kept.
                     maximum: 1000000
                     minimum: 1
                     type: integer
                     default: 20
                   earlyStoppingEpochs:
-                    description: Stop after this many epochs without a better validation accuracy.
+                    description: Stop after this many epochs without a lower validation loss.
                     minimum: 1
                     type: integer
                   batchSize:
@@ -625,7 +625,8 @@ spec:
                     exclusiveMinimum: true
                     default: 0.01
                   dropout:
-                    description: The share of hidden units that a node does without in a training step.
+                    description: The share of hidden units, and of features if there are 256 or more,
+                      that a step drops.
                     minimum: 0
                     type: number
                     maximum: 1

@@ -5,7 +5,7 @@ within its type alone. So a part, and a rank with consecutive parts, holds one r
 """
 
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -58,7 +58,8 @@ class Layout(Record):
     @cached_property
     def _shifts(self) -> dict[str | Relation, Ints]:
         """For each type and part, what turns a position into a new id. Edges count separately."""
-        shifts = {}
+        shifts: dict[str | Relation, Ints] = {}
+        kinds: list[Any]
         for kinds in ([n.name for n in self.nodes], [e.relation for e in self.edges]):
             counts = np.array([np.diff(self.starts[kind]) for kind in kinds], int)
             firsts = offsets(counts.T.ravel())[:-1].reshape(self.parts, len(kinds))

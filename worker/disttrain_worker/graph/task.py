@@ -40,13 +40,14 @@ def run(session: Session) -> None:
 
     if session.is_master:
         layout = holding.layout
+        share = cut / max(layout.totals["edges"], 1)
         details = {
             "rows": layout.totals,
             "parts": task.parts,
             "method": "assignments" if task.assignments else task.method,
-            "edgeCut": cut / max(layout.totals["edges"], 1),
+            "edgeCut": share,
             "balance": layout.balance,
         }
-        log.info("Cut %.1f%% of the edges; balance %.3f", 100 * details["edgeCut"], layout.balance)
+        log.info("Cut %.1f%% of the edges; balance %.3f", 100 * share, layout.balance)
         about_file = session.output.stage(LAYOUT, layout.to_json().encode())
         session.publish([about_file, *courier.staged], details)

@@ -86,7 +86,7 @@ def export_assignment(
 
 
 def _arrays(columns: Columns, classes: list[str] | None) -> Columns:
-    data = {}
+    data: Columns = {}
     for name, column in columns.items():
         if name == "split":
             data |= {mask: column == code for mask, code in MASKS.items()}

@@ -18,7 +18,7 @@ FILES = ("pyg/META.json", "pyg/*.pt", "pyg/*/*.pt")
 
 def export_pyg(holding: Holding, courier: Courier) -> None:
     layout = holding.layout
-    bases = {}
+    bases: dict[Any, int] = {}
     for kinds in ([*holding.nodes], [*holding.edges]):
         totals = [layout.starts[kind][-1] for kind in kinds]
         bases |= dict(zip(kinds, offsets(totals).tolist(), strict=False))

@@ -45,7 +45,8 @@ class Neighbours:
         for name, nodes in targets.items():
             if any(relation[2] == name for relation in self.incoming):
                 found |= self._ask(name, nodes, fanout, seed)
-        sources, edges = dict(targets), {}
+        sources = dict(targets)
+        edges: dict[Relation, Ints] = {}
         for name in dict.fromkeys(relation[0] for relation in found):
             relations = [relation for relation in found if relation[0] == name]
             known = targets.get(name, np.empty(0, np.int32))

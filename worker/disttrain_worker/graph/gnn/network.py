@@ -90,12 +90,15 @@ class GraphSage(nn.Module):
         self.head = nn.Linear(shape.hidden[-1], shape.outputs) if headed else nn.Identity()
 
     def forward(self, batch: Batch, dropout: Sequence[Values] = ()) -> Tensor:
-        """`dropout` has a factor for each output of each hidden layer."""
-        values = self.inputs(batch.x, batch.blocks[0])
+        """`dropout` has factors for the inputs, and then for the outputs of each hidden layer."""
+
+        def dropped(values: Values, stage: int) -> Values:
+            factors = dropout[stage] if stage < len(dropout) else {}
+            return values | {name: values[name] * factor for name, factor in factors.items()}
+
+        values = dropped(self.inputs(batch.x, batch.blocks[0]), 0)
         for number, block in enumerate(batch.blocks):
-            values = self.through(number, values, block)
-            for factors in dropout[number : number + 1]:
-                values = {name: value * factors[name] for name, value in values.items()}
+            values = dropped(self.through(number, values, block), number + 1)
         logits: Tensor = self.head(values[self.shape.node_type])
         return logits
 

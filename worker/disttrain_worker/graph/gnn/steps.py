@@ -13,11 +13,12 @@ from torch.nn import functional
 from disttrain.job.gnn import GnnTask
 from disttrain_worker.features.draws import stream_seed, uniform
 from disttrain_worker.graph.gnn.examples import Examples
-from disttrain_worker.graph.gnn.neighbours import Hop
+from disttrain_worker.graph.gnn.neighbours import Hop, Nodes
 from disttrain_worker.graph.gnn.network import GraphSage, Values
 from disttrain_worker.graph.gnn.sampler import Sampler, dealt
 from disttrain_worker.graph.sharding.sorting import Ints
 
+WIDE = 256  # so many features say much twice over, and get dropout too
 _MASKS = 1 << 16
 _VALIDATED_NODES = 1024  # by a rank at a time
 
@@ -61,21 +62,28 @@ class Steps:
         return self.sampler.hops(name, nodes + first, self.task.fanout, seed)
 
     def _dropout(self, hops: list[Hop], seed: int) -> Iterator[Values]:
-        holding = self.sampler.neighbours.holding
-        widths = self.task.widths if self.task.dropout else []
-        for layer, (hop, width) in enumerate(zip(hops, widths, strict=False)):
-            factors = {}
-            for kind, (name, nodes) in enumerate(hop.targets.items()):
-                draws = uniform(
-                    holding.get(name, "row", nodes), stream_seed(seed, len(hops) + layer), kind
-                )
-                windows = torch.from_numpy((draws * _MASKS).astype(np.int64))
-                factors[name] = self._kept.unfold(0, width, 1)[windows.to(self.sampler.device)]
-            yield factors
+        """Factors for the features, then for the outputs of each hidden layer."""
+        if not self.task.dropout:
+            return
+        features = self.network.shape.features
+        wide = {name: at for name, at in hops[0].sources.items() if features[name] >= WIDE}
+        yield self._factors(wide, features, stream_seed(seed, len(hops)))
+        for layer, (hop, width) in enumerate(zip(hops, self.task.widths, strict=False), 1):
+            widths = dict.fromkeys(hop.targets, width)
+            yield self._factors(hop.targets, widths, stream_seed(seed, len(hops) + layer))
+
+    def _factors(self, nodes: Nodes, widths: dict[str, int], seed: int) -> Values:
+        holding, factors = self.sampler.neighbours.holding, {}
+        for stream, (name, positions) in enumerate(nodes.items()):
+            draws = uniform(holding.get(name, "row", positions), seed, stream)
+            windows = torch.from_numpy((draws * _MASKS).astype(np.int64)).to(self.sampler.device)
+            factors[name] = self._kept.unfold(0, widths[name], 1).index_select(0, windows)
+        return factors
 
     @cached_property
     def _kept(self) -> Tensor:
         """One run of dropout factors, in which each node picks a window."""
         task = self.task
-        kept = np.random.default_rng(self.seed).random(_MASKS + max(task.hidden)) >= task.dropout
+        widest = max(*task.hidden, *self.network.shape.features.values())
+        kept = np.random.default_rng(self.seed).random(_MASKS + widest) >= task.dropout
         return torch.from_numpy(kept / (1 - task.dropout)).float().to(self.sampler.device)

@@ -100,6 +100,7 @@ class Training:
         steps = Steps(task, examples, self.sampler, network, count, session.spec.seed)
         model = distribute(network, lambda model: next(steps.losses(model, 0, 0)))
         validated, nodes = "validation" in examples.counts, examples.among("validation")
+        watched = ["accuracy", "logloss" if len(self.classes) == 2 else "mlogloss"]
         epochs = Epochs(
             session,
             network,
@@ -107,13 +108,13 @@ class Training:
             task.epochs,
             count,
             rate=lambda done: task.learning_rate * rate_factor(done),
-            watched=["accuracy"],
+            watched=watched,
             patience=(task.early_stopping_epochs or task.epochs) if validated else None,
         )
 
         def measure() -> dict[str, float]:
             judged = self._judged(nodes, steps.sampled_probabilities(nodes))
-            return Evaluator(session.gang)(["accuracy"], *judged)
+            return Evaluator(session.gang)(watched, *judged)
 
         history = epochs.run(partial(steps.losses, model), measure if validated else lambda: None)
         cache = self.sampler.cache

@@ -182,7 +182,7 @@ def _splits(values: pa.Array) -> Ints:
     for row in np.flatnonzero(codes[indices] < 0)[:1].tolist():
         problem = f"holds {words[indices[row]]!r}; a split is train, validation, test or empty"
         raise BadValueError(row, problem)
-    return codes[indices]
+    return np.asarray(codes[indices])
 
 
 def _labels(values: pa.Array) -> pa.Array:

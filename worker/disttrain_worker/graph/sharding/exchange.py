@@ -24,7 +24,7 @@ class Exchange:
         self.gang = gang
         self.rank = gang.rank
         self.world_size = gang.world_size
-        self._group = group or distributed.group.WORLD
+        self._group: Any = group or distributed.group.WORLD
         self._share = max(message_bytes // self.world_size, 1)
 
     def together(self, work: Callable[[], Value]) -> Value:

@@ -55,7 +55,7 @@ class IdIndex:
         encoded = ids.dictionary_encode()
         route = self._route(encoded.dictionary)
         found: NDArray[np.int32] = route.reply(self._search(route.send(encoded.dictionary)))
-        return found[to_numpy(encoded.indices)]
+        return np.asarray(found[to_numpy(encoded.indices)])
 
     def _route(self, ids: pa.Array) -> Route:
         homes = uniform(_keys(ids), 0, 0) * self._exchange.world_size
