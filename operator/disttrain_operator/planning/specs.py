@@ -4,8 +4,10 @@ import json
 
 from pydantic import ValidationError
 
+from disttrain.crd.schema import inlined
 from disttrain.errors import SpecError
 from disttrain.job import Job, RunPolicy
+from disttrain.job_file.problems import dotted, first_problem
 from disttrain_operator.views.objects import JobView
 
 
@@ -13,9 +15,8 @@ def read_job(view: JobView) -> Job:
     try:
         return Job.model_validate(view.header | {"spec": json.loads(view.spec_json)})
     except ValidationError as error:
-        first = error.errors()[0]
-        path = ".".join(map(str, first["loc"]))
-        raise SpecError(f"{path}: {first['msg'].removeprefix('Value error, ')}") from None
+        path, problem = first_problem(error, inlined(Job), at=())
+        raise SpecError(f"{dotted(path)}: {problem}") from None
 
 
 def read_policy(view: JobView) -> RunPolicy:
