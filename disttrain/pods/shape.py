@@ -33,6 +33,7 @@ class _Volume(_Named):
 
 
 class _Port(_Part):
+    name: str | None = None
     container_port: int
     protocol: Literal["TCP", "UDP", "SCTP"] | None = None
 
