@@ -9,9 +9,9 @@ from tests.support.local_runs import COMMAND, wait_until
 
 
 class Submission:
-    """Runs in `folder`. Both of its streams go to `text`, unless it is given a terminal."""
+    """Runs in `folder`. Both of its streams go to `text`."""
 
-    def __init__(self, folder, document, *options, env, terminal=None):
+    def __init__(self, folder, document, *options, env):
         files = Path(tempfile.mkdtemp(dir=folder))
         manifest, self._output = files / "job.yaml", files / "output.txt"
         manifest.write_text(document if isinstance(document, str) else json.dumps(document))
@@ -19,9 +19,9 @@ class Submission:
             self.process = subprocess.Popen(
                 [*COMMAND, "submit", manifest, *options],
                 cwd=folder,
-                env=env | {"TERM": "xterm"},
+                env=env,
                 stdin=subprocess.DEVNULL,
-                stdout=terminal or output,
+                stdout=output,
                 stderr=output,
             )
 
