@@ -1,7 +1,7 @@
 """Checks the `dgl` export against DGL itself: `python -m benchmarks.graph_export`.
 
 DGL reads the chunked graph and partitions it as our assignments say. Its parts must then have our
-parts' new ids, halos, edges and data.
+parts' nodes, ranges of new ids, halos, edges and data.
 """
 
 import tempfile
@@ -14,23 +14,30 @@ from disttrain_worker.graph import Partition
 from tests.support.graphs import shop
 
 
-def compare(ours, theirs):
-    def new_ids(section):
-        return sorted(np.concatenate([nodes["new_id"] for nodes in section.values()]).tolist())
+def renumbering(ours, theirs):
+    """DGL gives a type in a part the same range of new ids, but in no fixed order."""
+    new_ids = np.concatenate([nodes["new_id"] for nodes in ours.nodes.values()])
+    assert theirs["owned"] == new_ids.tolist()
+    for name, nodes in ours.nodes.items():
+        order = np.argsort(theirs["data"][f"{name}/row"])
+        assert np.array(theirs["data"][f"{name}/row"])[order].tolist() == nodes["row"].tolist()
+        if "features" in nodes:
+            features = np.array(theirs["data"][f"{name}/feat"])[order]
+            np.testing.assert_array_equal(features, nodes["features"])
+        yield from nodes["new_id"][np.argsort(order)]
 
-    assert theirs["owned"] == new_ids(ours.nodes)
-    assert theirs["halo"] == new_ids(ours.halo)
-    edges = []
+
+def compare_edges(ours, theirs, as_ours):
+    edges, found = [], as_ours[theirs["edges"]]
     for relation, columns in ours.edges.items():
         ends = zip(relation[::2], columns["edge_index"], strict=True)
         edges += np.stack([ours.new_ids(name)[index] for name, index in ends], axis=1).tolist()
         if "features" in columns:
-            found = theirs["data"][":".join(relation) + "/feat"]
-            assert sorted(found) == sorted(columns["features"].tolist())
-    assert theirs["edges"] == sorted(edges)
-    for name, columns in ours.nodes.items():
-        if "features" in columns:
-            assert theirs["data"][f"{name}/feat"] == columns["features"].tolist()
+            features = theirs["data"][":".join(relation) + "/feat"]
+            assert sorted(features) == sorted(columns["features"].tolist())
+    assert sorted(found.tolist()) == sorted(edges)
+    halo = np.concatenate([nodes["new_id"] for nodes in ours.halo.values()])
+    assert set(found[:, 0]) - set(theirs["owned"]) == set(halo)
     return len(edges)
 
 
@@ -39,10 +46,12 @@ def main():
         folder = Path(name)
         graph = shop(folder, stores=30)  # DGL fails on a part that lacks a type
         graph["nodes"].sort(key=lambda table: table["type"])  # as DGL orders the types
-        partition(folder, graph, replicas=3, parts=4, export=["dgl"])
+        partition(folder, graph, replicas=3, parts=4, method="random", export=["dgl"])
         theirs = with_dgl("dgl_reader", folder / "out/dgl", folder / "dgl")
         ours = Partition(folder / "out")
-        edges = sum(compare(ours.part(number), part) for number, part in enumerate(theirs))
+        pairs = [(ours.part(number), part) for number, part in enumerate(theirs)]
+        as_ours = np.array([new_id for pair in pairs for new_id in renumbering(*pair)])
+        edges = sum(compare_edges(*pair, as_ours) for pair in pairs)
         assert edges == ours.layout.totals["edges"]
     print(f"DGL makes the same {len(theirs)} parts of the export, with {edges:,} edges")
 

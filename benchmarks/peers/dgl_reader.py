@@ -33,6 +33,9 @@ for name, specs in about["node_data"].items():
 for name, specs in about["edge_data"].items():
     graph.edges[tuple(name.split(":"))].data.update({k: array(s) for k, s in specs.items()})
 
+for name in graph.ntypes:
+    graph.nodes[name].data["row"] = torch.arange(graph.num_nodes(name))
+
 # partition_graph takes no assignment, so ours stands in for its call of METIS.
 assigned = [np.loadtxt(folder / f"assignments/{t}.txt", np.int64, ndmin=1) for t in graph.ntypes]
 ours = torch.from_numpy(np.concatenate(assigned))
@@ -46,7 +49,7 @@ for number in range(parts):
     data = {key: values.tolist() for key, values in (node_data | edge_data).items()}
     new_ids, owned = part.ndata[dgl.NID], part.ndata["inner_node"].bool()
     src, dst = (new_ids[end[part.edata["inner_edge"].bool()]] for end in part.edges())
-    edges = sorted(zip(src.tolist(), dst.tolist(), strict=True))
-    nodes = {"owned": sorted(new_ids[owned].tolist()), "halo": sorted(new_ids[~owned].tolist())}
-    report.append(nodes | {"edges": edges, "data": data})
+    # DGL's parts also copy their outgoing edges; those are left out here.
+    edges = torch.stack([src, dst], 1).tolist()
+    report.append({"owned": new_ids[owned].tolist(), "edges": edges, "data": data})
 print(json.dumps(report))
