@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import distributed
+from torch.distributed import GradBucket  # type: ignore[attr-defined]
 from torch.nn.parallel import DistributedDataParallel
 
 from disttrain.errors import SpecError
@@ -113,7 +114,7 @@ def _inner(value: Any) -> Any:
     return value
 
 
-def _average_in_any_order(group: Any, bucket: Any) -> torch.futures.Future[torch.Tensor]:
+def _average_in_any_order(group: Any, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
     """DDP rearranges its buckets after its first step, and with them the order of each sum.
 
     A resumed job's first step would thus round unlike an undisturbed job's. Sums of float32 values
