@@ -1,5 +1,6 @@
 """A rank's life: meet the others, do the task, and say how it ended."""
 
+import gc
 import importlib
 import logging
 import os
@@ -71,7 +72,11 @@ def _work(env: RankEnvironment, watchdog: Watchdog) -> Result | None:
     session = Session.open(env, host, Gang(env.rank, env.world_size, links.data), watchdog)
     # An attempt can be lost between publishing and exiting.
     if not session.on_master(lambda: session.output.published() is not None):
-        _import_task(env.spec).run(session)
+        gc.disable()  # a library's objects live for ever, and sweeping them slows its import
+        task = _import_task(env.spec)
+        gc.freeze()
+        gc.enable()
+        task.run(session)
     return session.close()
 
 

@@ -12,7 +12,7 @@ from disttrain.record import Record
 from disttrain_worker.graph.columns import MASKS, Columns
 from disttrain_worker.graph.holding import Assignment
 from disttrain_worker.graph.loading.arrays import Array, ArrayFiles, existing, read_array
-from disttrain_worker.graph.loading.slices import NodeSlice, Slices, check_node_count
+from disttrain_worker.graph.loading.slices import NodeSlice, Slices, check_node_count, edge_rows
 from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.routes import Ranges
 from disttrain_worker.storage import File, join, read_bytes, store_for
@@ -72,7 +72,7 @@ def read_chunked(exchange: Exchange, chunked: Chunked) -> Slices:
         ends = read_array(edge.ends, rows) if edge.count else np.empty((0, 2), int)
         if ends.shape[1] != 2:
             raise DataError(f"{edge.ends}: an edge has two ends, not {ends.shape[1]}")
-        columns = {"row": np.arange(rows.first, rows.first + rows.count)}
+        columns = {"row": edge_rows(rows.first, rows.count, rows.total)}
         for end, values, name in zip(("src", "dst"), ends.T, edge.relation[::2], strict=True):
             what = f"the {nodes[name].rows.total:,} {name!r} nodes"
             columns[end] = _below(exchange, values, nodes[name].rows.total, edge.ends, what)

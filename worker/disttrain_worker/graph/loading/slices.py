@@ -47,6 +47,10 @@ class Slices:
         )
 
 
+def edge_rows(first: int, count: int, total: int) -> Ints:
+    return np.arange(first, first + count, dtype=np.int32 if total < 1 << 31 else np.int64)
+
+
 def check_node_count(total: int) -> None:
     if not total:
         raise DataError("the graph has no nodes")

@@ -11,7 +11,7 @@ from disttrain_worker.graph.mincut.balancing import rebalance
 from disttrain_worker.graph.mincut.level import Groups, Level, Pull
 from disttrain_worker.graph.sharding.sorting import Ints, offsets
 
-_PATIENCE = 8  # rounds without progress
+_PATIENCE = 0.15  # the share of the rounds that may pass without progress
 _PROGRESS = 0.002  # of the cut
 _EFFORT = 150_000_000  # edges visited on one level, which sets its rounds between these two:
 _MIN_ROUNDS, _MAX_ROUNDS = 8, 60
@@ -33,7 +33,7 @@ def refine(level: Level, assigned: Ints, limits: Ints, daring: float, seed: int)
         idle = 0 if (excess, cut / (1 - _PROGRESS)) < best_score else idle + 1
         if (excess, cut) < best_score:
             best, best_score = assigned.copy(), (excess, cut)
-        if idle >= _PATIENCE or not cut or number == rounds:
+        if idle >= _PATIENCE * rounds or not cut or number == rounds:
             break
         keen = (pull.target >= 0) & (pull.strength >= pull.own - np.floor(daring * pull.own))
         keen[moved] = False  # or they would swing back and forth

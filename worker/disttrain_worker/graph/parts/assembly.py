@@ -35,7 +35,7 @@ def assemble(holding: Holding) -> Iterator[Part]:
             halos[part][name] = {
                 "id": ids[at : at + len(positions)],
                 "new_id": layout.new_ids(name, positions),
-                "part": layout.part_of(name, positions),
+                "part": layout.part_of(name, positions).astype(np.int16),
             }
     for part in holding.parts:
         nodes = {name: holding.of_part(name, part) for name in holding.nodes}

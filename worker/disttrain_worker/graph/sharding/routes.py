@@ -11,6 +11,8 @@ from disttrain_worker.graph.columns import Column, take
 from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.sorting import Ints, distinct, offsets, stable_order
 
+_FEW_RANKS = 4  # for so few, one comparison for each beats searching and sorting
+
 
 class Route:
     """Collective. Rows arrive by sender, then in the sender's order.
@@ -27,13 +29,23 @@ class Route:
 
     @classmethod
     def to(cls, exchange: Exchange, ranks: Ints) -> Self:
-        counts = np.bincount(ranks, minlength=exchange.world_size)
-        return cls(exchange, counts, stable_order(ranks) if exchange.world_size > 1 else None)
+        if exchange.world_size > _FEW_RANKS:
+            counts = np.bincount(ranks, minlength=exchange.world_size)
+            return cls(exchange, counts, stable_order(ranks))
+        if exchange.world_size == 1:
+            return cls(exchange, np.array([len(ranks)]))
+        rows = [np.flatnonzero(ranks == rank) for rank in range(exchange.world_size)]
+        return cls(exchange, np.array([*map(len, rows)]), np.concatenate(rows))
 
     @classmethod
     def by_range(cls, exchange: Exchange, bounds: Ints, numbers: Ints) -> Self:
         """To the ranks whose ranges hold these numbers."""
-        return cls.to(exchange, np.searchsorted(bounds[1:-1], numbers, side="right"))
+        if exchange.world_size > _FEW_RANKS:
+            return cls.to(exchange, np.searchsorted(bounds[1:-1], numbers, side="right"))
+        ranks = np.zeros(len(numbers), np.int8)
+        for bound in bounds[1:-1].tolist():
+            ranks += numbers >= bound
+        return cls.to(exchange, ranks)
 
     @classmethod
     def ascending(cls, exchange: Exchange, bounds: Ints, numbers: Ints) -> Self:
