@@ -118,7 +118,9 @@ def test_a_partition_and_a_graph_network(tmp_path):
     spec = {"graph": {"partitioned": parts}, "gnn": {"epochs": 2}, "output": tmp_path / "gnn"}
     run_job(spec | {"qualityGate": {"metric": "auc", "atLeast": 0.1}})
     page = Page.of(tmp_path / "gnn")
-    assert set(page.figures) == {"accuracy by epoch", "mlogloss by epoch", "Confusion matrix"} | RANKS
+    assert (
+        set(page.figures) == {"accuracy by epoch", "mlogloss by epoch", "Confusion matrix"} | RANKS
+    )
     assert "Passed its quality gate: auc ≥ 0.1" in page.texts
 
 
