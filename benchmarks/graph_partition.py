@@ -61,18 +61,18 @@ def cut(options):
 def time(options):
     folder = large(options)
     for method, peer, target in (("random", "random", 0.5), ("mincut", "metis", 1.0)):
-        own, theirs = [], []
+        times = []
         for _ in range(options.repeats):
             cost, result = ours(tables(folder), 2, parts=PARTS, method=method)
             with tempfile.TemporaryDirectory() as output:
                 dgl = with_dgl("with_dgl", folder, peer, PARTS, output)
-            own.append(cost.seconds)
-            theirs.append(dgl["seconds"])
-        seconds, peers = statistics.median(own), statistics.median(theirs)
+            times.append((cost.seconds, dgl["seconds"], dgl["script"]))
+        seconds, peers, script = np.median(times, axis=0)
         print(
             f"{method}: {seconds:.1f} s, {cost.mebibytes:,.0f} MiB, cut {result['edgeCut']:.2%};"
             f" DGL {peers:.1f} s, {dgl['mebibytes']:,.0f} MiB, cut {dgl['edgeCut']:.2%}:"
-            f" time {verdict(seconds / peers, target)}"
+            f" time {verdict(seconds / peers, target)}, and x{seconds / script:.2f} of DGL's"
+            f" {script:.1f} s with its start and reading"
         )
 
 

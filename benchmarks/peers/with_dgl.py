@@ -8,6 +8,7 @@ from pathlib import Path
 
 import dgl
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 import torch
 
@@ -23,10 +24,11 @@ original, _ = dgl.distributed.partition_graph(
     graph, "bench", int(parts), output, part_method=method, return_mapping=True
 )
 seconds = time.perf_counter() - began
+script = time.time() - psutil.Process().create_time()
 
 about = json.loads(Path(output, "bench.json").read_text())
 sizes = np.diff(about["node_map"]["_N"]).ravel()
 part = np.empty(len(nodes), int)
 part[original.numpy()] = np.repeat(np.arange(len(sizes)), sizes)
 cut, peak = (part[src] != part[dst]).mean(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(json.dumps({"seconds": seconds, "edgeCut": cut, "mebibytes": peak / 1024}))
+print(json.dumps({"seconds": seconds, "script": script, "edgeCut": cut, "mebibytes": peak / 1024}))

@@ -16,7 +16,7 @@ from disttrain_worker.graph.sharding.sorting import (
     stable_order,
 )
 
-SWEEPS = 3
+SWEEPS = 2
 TURNS = 4  # in a sweep. Neighbours that move in the same turn may just trade places.
 _WINDOW = 1 << 16  # stragglers pair up within so many node numbers, which bounds a rank's share
 
