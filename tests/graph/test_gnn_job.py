@@ -148,11 +148,12 @@ FUNCTION = """
 def main(job):
     (data,) = job.graph.parts()
     user, item, lookup = data["user"], data["item"], job.graph.lookup
-    assert data.validate() and not item.owned.all()
+    assert data.validate() and not user.owned.all()
     found = lookup.find("user", user.orig_id)
     assert found.new_id.tolist() == user.n_id.tolist()
     assert ((found.part == job.rank) == user.owned.numpy()).all()
     assert lookup.features("item", item.n_id).tolist() == item.x.tolist()
+    assert lookup.features("user", user.n_id).tobytes() == user.x.numpy().tobytes()
     batch = job.graph.sample("item", item.n_id[item.owned], [-1])
     (block,), bought = batch.blocks, ("user", "buys", "item")
     sampled, held = block.edge_index[bought][0], data[bought].edge_index[0]

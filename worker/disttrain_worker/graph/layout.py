@@ -59,8 +59,8 @@ class Layout(Record):
     def _shifts(self) -> dict[str | Relation, Ints]:
         """For each type and part, what turns a position into a new id. Edges count separately."""
         shifts: dict[str | Relation, Ints] = {}
-        kinds: list[Any]
-        for kinds in ([n.name for n in self.nodes], [e.relation for e in self.edges]):
+        both: list[list[Any]] = [[n.name for n in self.nodes], [e.relation for e in self.edges]]
+        for kinds in both:
             counts = np.array([np.diff(self.starts[kind]) for kind in kinds], int)
             firsts = offsets(counts.T.ravel())[:-1].reshape(self.parts, len(kinds))
             shifts |= {kind: firsts[:, n] - self.starts[kind][:-1] for n, kind in enumerate(kinds)}
