@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CLUSTER := $(BIN)/python -m tests.support.cluster_command
 
-.PHONY: demo test lint local-tests images cluster-tests cluster-up cluster-down generate pin
+.PHONY: demo test lint local-tests images cluster-tests cluster-up cluster-down chaos bench generate pin
 
 demo: .venv/installed-worker
 	$(BIN)/disttrain run examples/iris.yaml
@@ -32,6 +32,12 @@ cluster-up: .venv/installed-dev
 
 cluster-down: .venv/installed-dev
 	$(CLUSTER) down
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.support.chaos
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks.training_speed
 
 # deploy/ is rendered by Helm: yours if you have it, or else the test cluster's.
 generate: .venv/installed-dev
