@@ -151,7 +151,7 @@ def shapes(bench):
         ),
         (
             "50,000 categories against 12,500",
-            *(generated.many_categories(400_000, n) for n in (50_000, 12_500)),
+            *(generated.many_categories(800_000, n) for n in (50_000, 12_500)),
         ),
     ]:
         runs = {"larger": bench.ours(larger, rounds=10), "smaller": bench.ours(smaller, rounds=10)}

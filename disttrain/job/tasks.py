@@ -24,7 +24,10 @@ class XGBoostTask(Section):
     @model_validator(mode="after")
     def _known_params(self) -> Self:
         if self.function is None:
-            checked_params(self.params)
+            if checked_params(self.params).get("booster") == "dart" and self.early_stopping_rounds:
+                raise ValueError(
+                    "dart rescales earlier trees, so it cannot use earlyStoppingRounds"
+                )
         elif self.early_stopping_rounds:
             raise ValueError("earlyStoppingRounds has no effect on a function; stop in its code")
         return self

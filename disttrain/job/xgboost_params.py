@@ -1,7 +1,9 @@
 """Checks XGBoost parameters without importing XGBoost, which only warns of a misspelt one."""
 
+import json
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
@@ -35,7 +37,8 @@ ALIASES = {
 _FRACTION, _NOT_NEGATIVE = (1e-9, 1), (0, math.inf)
 NUMBERS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("eta", "gamma", "alpha", "lambda", "min_child_weight"), _NOT_NEGATIVE),
-    **dict.fromkeys(("max_delta_step", "scale_pos_weight", "huber_slope"), _NOT_NEGATIVE),
+    **dict.fromkeys(("max_delta_step", "scale_pos_weight"), _NOT_NEGATIVE),
+    "huber_slope": (1e-9, math.inf),
     **dict.fromkeys(("subsample", "quantile_alpha"), _FRACTION),
     **dict.fromkeys(("colsample_bytree", "colsample_bylevel", "colsample_bynode"), _FRACTION),
     **dict.fromkeys(("rate_drop", "skip_drop", "sparse_threshold"), (0, 1)),
@@ -94,6 +97,8 @@ def checked_params(params: Mapping[str, Any]) -> dict[str, Any]:
             checked[name] = _checked_value(name, value)
         except ValueError as error:
             raise ValueError(f"params.{written}: {error}") from None
+    if checked.get("objective") == "reg:quantileerror" and "quantile_alpha" not in checked:
+        raise ValueError("params.objective: reg:quantileerror needs quantile_alpha")
     return checked
 
 
@@ -121,12 +126,28 @@ def _checked_value(name: str, value: Any) -> Any:
         for metric in names:
             parse_metric(metric)
         return names
-    if name in CHOICES or name in _STRUCTURED:
+    if name in _STRUCTURED:
+        return _checked_constraints(name, value)
+    if name in CHOICES:
         return value
     known = [*NUMBERS, *INTEGERS, *CHOICES, *_STRUCTURED, *ALIASES]
     hints = [f"did you mean {close}?" for close in get_close_matches(name, known, 1)]
     hint = _ELSEWHERE.get(name) or next(iter(hints), "a `function` can pass on any other")
     raise ValueError(f"unknown XGBoost parameter; {hint}")
+
+
+def _checked_constraints(name: str, value: Any) -> Any:
+    if isinstance(value, str):  # as XGBoost writes them: "(1,0)" or "[[0,1]]"
+        with suppress(ValueError):
+            value = json.loads(value.replace("(", "[").replace(")", "]").replace(",]", "]"))
+    if name == "interaction_constraints":
+        if isinstance(value, list) and all(isinstance(group, list) for group in value):
+            return value
+        raise ValueError("must be a list of lists of features")
+    signs = list(value.values()) if isinstance(value, dict) else value
+    if isinstance(signs, list) and all(str(sign) in ("-1", "0", "1") for sign in signs):
+        return value
+    raise ValueError("must give -1, 0 or 1 for each feature, as a list or by name")
 
 
 def _checked_number(value: Any, least: float, most: float, *, whole: bool) -> float:

@@ -24,6 +24,10 @@ def with_value(value, row=1500, rest=1.0):
     [
         ({}, {"label": "why"}, ["data.label", "'why'", "x, y"]),
         ({}, {"label": None}, ["data.label is required"]),
+        ({}, {"params": {"base_score": 2}}, ["base_score"]),
+        ({}, {"params": {"monotone_constraints": [1, 1, 1]}}, ["3 values for 1"]),
+        ({"y": [f"{n % 50}.5" for n in range(ROWS)]}, {}, ["'y'", "stored as text"]),
+        ({"z": [f"{1900 + n % 200}-01-31" for n in range(ROWS)]}, {}, ["'z'", "dates"]),
         ({}, {"ignore": ["z"]}, ["'z'"]),
         ({}, {"ignore": ["x"]}, ["no column left"]),
         (
@@ -90,6 +94,9 @@ def test_a_bad_output_is_refused_before_the_data_is_read(tmp_path):
     ("params", "words"),
     [
         ({"max_dept": 3}, "params.max_dept: unknown XGBoost parameter; did you mean max_depth"),
+        ({"objective": "reg:quantileerror"}, "needs quantile_alpha"),
+        ({"monotone_constraints": "(1,up)"}, "-1, 0 or 1"),
+        ({"interaction_constraints": ["a", "b"]}, "list of lists"),
         ({"n_estimators": 3}, "use xgboost.rounds"),
         ({"eta": 0.1, "learning_rate": 0.2}, "sets eta twice"),
         ({"subsample": 2}, "params.subsample: 2 is not between"),
@@ -103,6 +110,21 @@ def test_a_bad_output_is_refused_before_the_data_is_read(tmp_path):
 def test_bad_parameters(params, words):
     with pytest.raises(ValidationError, match=words):
         JobSpec.model_validate(job("t.csv", "o", params=params))
+
+
+def test_dart_cannot_stop_early():
+    spec = job("t.csv", "o", params={"booster": "dart"}, stop=2, validationFraction=0.2)
+    with pytest.raises(ValidationError, match="dart"):
+        JobSpec.model_validate(spec)
+
+
+def test_a_diverged_model_is_not_published(tmp_path):
+    train = saved(
+        pd.DataFrame({"x": range(ROWS), "y": np.geomspace(1, 1e9, ROWS)}), tmp_path / "t.csv"
+    )
+    params = {"objective": "reg:gamma", "eta": 50}
+    assert "diverged" in refusal(job(train, tmp_path / "o", replicas=1, label="y", params=params))
+    assert not (tmp_path / "o/model.ubj").exists()
 
 
 def test_every_accepted_parameter_is_one_that_xgboost_has():

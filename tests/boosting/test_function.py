@@ -113,3 +113,13 @@ def test_mistakes_about_the_function_are_named(tmp_path):
         ("absent.module:main", "no module absent.module"),
     ]:
         assert words in refusal(spec | {"xgboost": {"function": reference}})
+
+
+def test_xgboost_train_takes_the_validation_matrix(tmp_path):
+    code = """
+        def main(job):
+            held, train = (job.dataset(name).to_dmatrix() for name in ("validation", "train"))
+            return xgboost.train({}, train, 3, evals=[(held, "validation")])
+    """
+    spec = function_job(tmp_path, code, label="amount", features=FEATURES, validationFraction=0.2)
+    assert trained(spec)[1]["rounds"] == 3

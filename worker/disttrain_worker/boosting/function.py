@@ -1,6 +1,8 @@
 """The `xgboost.function` task: the user's code, inside the ready collective."""
 
 import json
+import weakref
+from collections import defaultdict
 from typing import Any
 
 import xgboost
@@ -43,6 +45,7 @@ class BoostingJob(UserJob):
             self.params = device_params(session.gpus, task.params.get("device")) | self.params
         self.rounds = task.rounds
         self._prepared: tuple[Signature, Binning] | None = None
+        self._matrices: defaultdict[str, weakref.WeakSet[Any]] = defaultdict(weakref.WeakSet)
 
     def dataset(self, name: str = "train") -> BoostingDataset:
         return BoostingDataset(name, self._part(name), self)
@@ -81,6 +84,13 @@ class BoostingJob(UserJob):
         matrix.feature_names = feature_names(signature.features)
         truth = truth_of(part, signature.target)
         Weighting.as_given(part, truth).attach(matrix)
+        # `xgboost.train` wants its `evals` binned like its training matrix, which ours are.
+        if name == "train":
+            self._matrices[name].clear()
+        self._matrices[name].add(matrix)
+        for train in self._matrices["train"]:
+            for held in self._matrices["validation"]:
+                held.ref = weakref.ref(train)
         return matrix
 
     def _prepare(self, train: Part) -> tuple[Signature, Binning]:

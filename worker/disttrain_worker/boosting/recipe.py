@@ -34,6 +34,7 @@ _DEFAULT_METRICS = {
     "rank:pairwise": "ndcg",
     "rank:map": "map",
 }
+_LOG_LINKED = ("count:poisson", "reg:gamma", "reg:tweedie")
 # Trained on one rank only, where XGBoost's own start, a quantile, is exact.
 _SELF_STARTING = ("reg:absoluteerror", "reg:quantileerror")
 
@@ -71,6 +72,11 @@ def make_recipe(
                 f"xgboost.params.eval_metric: {name} does not fit {objective} on the label"
                 f" {target.column!r}; use one of {', '.join(METRICS[target.problem])}"
             )
+    start = params.get("base_score", 0.5)
+    if (objective.endswith("logistic") and not 0 < start < 1) or (
+        objective in _LOG_LINKED and start <= 0
+    ):
+        raise SpecError(f"xgboost.params.base_score: {objective} cannot predict {start}")
     params |= _constraints(params, names or [])
     return Recipe(params, watched, params.pop("subsample", 1.0), params.pop("seed", seed))
 
@@ -126,7 +132,7 @@ def starting_score(params: Mapping[str, Any], truth: Truth, reducer: Reducer) ->
         mean = np.expm1(reducer.sum(np.array([(weight * np.log1p(truth.label)).sum()]))[0] / total)
     elif objective.endswith("logistic"):
         mean = np.clip(mean, 1e-6, 1 - 1e-6)
-    elif objective in ("count:poisson", "reg:gamma", "reg:tweedie"):
+    elif objective in _LOG_LINKED:
         mean = max(mean, 1e-12)
     else:
         # Labels centred on 0 have a mean that is all rounding noise.
@@ -145,7 +151,7 @@ def _constraints(params: Mapping[str, Any], names: Sequence[str]) -> dict[str, s
     def index(field: str, name: str | int) -> int:
         if str(name) in names:
             return names.index(str(name))
-        if isinstance(name, int):
+        if isinstance(name, int) and 0 <= name < (len(names) or name + 1):
             return name
         raise SpecError(f"xgboost.params.{field}: there is no feature {name!r}")
 
@@ -154,6 +160,11 @@ def _constraints(params: Mapping[str, Any], names: Sequence[str]) -> dict[str, s
         signs = {index("monotone_constraints", name): sign for name, sign in monotone.items()}
         monotone = [signs.get(slot, 0) for slot in range(max(signs, default=0) + 1)]
     if isinstance(monotone, list):
+        if names and len(monotone) > len(names):
+            raise SpecError(
+                f"xgboost.params.monotone_constraints has {len(monotone)} values for"
+                f" {len(names)} features"
+            )
         found["monotone_constraints"] = f"({','.join(map(str, monotone))})"
     if isinstance(groups := params.get("interaction_constraints"), list):
         found["interaction_constraints"] = json.dumps(

@@ -3,9 +3,10 @@
 import logging
 from typing import Any
 
+import numpy as np
 import xgboost
 
-from disttrain.errors import DeviceError
+from disttrain.errors import DataError, DeviceError
 from disttrain.job.gate import final_metrics
 from disttrain.job.xgboost_params import OBJECTIVES, checked_params
 from disttrain.reports import Progress
@@ -63,6 +64,8 @@ def run(session: Session) -> None:
         evaluate = recipes.evaluator_for(recipe.params, reducer)
         booster, history = Training(session, task, recipe, weighting, rows, evaluate).run()
         scores = {name: rows.pop(name).scores(booster) for name in reversed(parts)}
+        if not all(np.isfinite(values).all() for values in scores.values()):
+            raise DataError("training diverged: some predictions are not finite; lower `eta`")
         booster.reset()  # with the matrices gone, the last metrics add nothing to peak memory
         metrics = {name: evaluate(reported, truths[name], scores[name]) for name in scores}
         table = "validation" if "validation" in parts else "train"

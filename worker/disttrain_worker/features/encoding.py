@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from disttrain.errors import DataError
 from disttrain.record import Record
 from disttrain_worker.features import values as arrow
-from disttrain_worker.tables import find_column
+from disttrain_worker.tables.columns import Names
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -37,6 +37,7 @@ class Feature(Record):
     # An instant becomes seconds since this one, in microseconds since 1970. Counted from 1970,
     # float32 would round to two minutes.
     origin: int | None = None
+    zone: str | None = None  # of the training column
 
     @property
     def names(self) -> list[str]:
@@ -51,7 +52,7 @@ class Feature(Record):
             case "category":
                 return self._codes(values)[:, None]
             case "instant":
-                since = pc.subtract(arrow.microseconds(values), self.origin)
+                since = pc.subtract(arrow.microseconds(values, self.zone), self.origin)
                 return arrow.numbers(pc.divide(since.cast(pa.float64(), safe=False), 1e6))[:, None]
             case "list":
                 return self._spread(values)
@@ -62,14 +63,25 @@ class Feature(Record):
     def _vocabulary(self) -> pa.Array:
         return pa.array([str(name) for name in self.categories or []], pa.string())
 
+    @cached_property
+    def _by_key(self) -> dict[str, int | None]:
+        """None where two categories differ only in spelling."""
+        codes: dict[str, int | None] = {}
+        for code, name in enumerate(self.categories or []):
+            key = arrow.spelling_key(str(name))
+            codes[key] = None if key in codes else code
+        return codes
+
     def _codes(self, values: pa.Array) -> NDArray[np.float32]:
         names, indices = arrow.distinct(values)
         codes = pc.index_in(names, self._vocabulary)
         if codes.null_count:
-            tidy = pc.utf8_trim_whitespace(names)
-            if self.categories and isinstance(self.categories[0], int):
-                tidy = pc.replace_substring_regex(tidy, arrow.WHOLE_NUMBER, r"\1")
-            codes = pc.coalesce(codes, pc.index_in(tidy, self._vocabulary))
+            missed = codes.is_null()
+            respelt = [
+                self._by_key.get(arrow.spelling_key(name)) if name is not None else None
+                for name in names.filter(missed).to_pylist()
+            ]
+            codes = pc.replace_with_mask(codes, missed, pa.array(respelt, codes.type))
         return arrow.as_numpy(codes.cast(pa.float32()).take(indices))
 
     def _spread(self, values: pa.Array) -> NDArray[np.float32]:
@@ -107,8 +119,7 @@ class Feature(Record):
 
 def match_columns(wanted: Sequence[str], present: Sequence[str]) -> list[str]:
     """Each wanted column, as the table spells it."""
-    exact = set(present)
-    found = [name if name in exact else find_column(present, name) for name in wanted]
+    found = list(map(Names(present).find, wanted))
     if missing := [name for name, match in zip(wanted, found, strict=True) if match is None]:
         raise DataError(f"the table lacks columns that the model needs: {missing[:10]}")
     return [match for match in found if match is not None]

@@ -18,6 +18,7 @@ from disttrain_worker.features.part import Part
 from disttrain_worker.features.queries import whole_queries
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.features.survey import survey_features
+from disttrain_worker.features.values import is_text
 from disttrain_worker.gang.star import Gang
 from disttrain_worker.metrics import Truth
 from disttrain_worker.tables import Listing, find_column, open_shard
@@ -95,7 +96,7 @@ def open_examples(
     data: Data, listings: Mapping[str, Listing], gang: Gang, seed: int, *, lazy: bool = False
 ) -> Examples:
     data = data.model_copy(update={"label": data.label or listings["train"].default_label})
-    roles = [name for name in (data.label, data.weight, data.group) if name]
+    roles = roles_of(data)
     train = open_shard(
         listings["train"],
         gang,
@@ -113,6 +114,8 @@ def open_examples(
             csv=data.csv,
             columns=train.schema.names,
             like=train.schema,
+            # As written, since `NA` may be a category; the vocabulary forgives other spellings.
+            text=[f.name for f in train.schema if is_text(f.type) and f.name not in roles_of(data)],
         )
     parts = {}
     for name, shard in shards.items():
@@ -132,6 +135,10 @@ def open_examples(
     return Examples(data, parts, rows, gang)
 
 
+def roles_of(data: Data) -> list[str]:
+    return [name for name in (data.label, data.weight, data.group) if name]
+
+
 def _as_spelt(data: Data, names: list[str]) -> Data:
     def spelt(field: str, wanted: str) -> str:
         if (found := find_column(names, wanted)) is None:
@@ -147,6 +154,8 @@ def _as_spelt(data: Data, names: list[str]) -> Data:
         if (wanted := getattr(data, field))
     }
     used = [name for name in data.categorical if name not in data.ignore]
+    if data.features:
+        used = [name for name in used if find_column(names, name)]
     return data.model_copy(update=update | {"categorical": [spelt("categorical", n) for n in used]})
 
 

@@ -14,10 +14,11 @@ from disttrain.job.metric_names import Problem
 from disttrain.record import Record
 from disttrain_worker.features import values as arrow
 from disttrain_worker.features.part import Part
-from disttrain_worker.features.vocabulary import count_names, whole_numbers
+from disttrain_worker.features.vocabulary import count_names, mostly_numbers, whole_numbers
 from disttrain_worker.gang.star import Gang
 
 MAX_CLASSES = 10_000
+_FEW_CLASSES = 12
 Classes = list[bool] | list[int] | list[float] | list[str]
 # YAML reads `positiveLabel: yes` as true.
 _SPELLINGS = {True: ("true", "yes", "y", "on", "1"), False: ("false", "no", "n", "off", "0")}
@@ -57,8 +58,6 @@ class Target(Record):
             codes |= {
                 word: code for code, c in enumerate(self.classes) for word in _SPELLINGS[bool(c)]
             }
-        elif self.classes and isinstance(self.classes[0], int):
-            codes |= {f"{name}.0": code for code, name in enumerate(names)}
         return codes | {name: code for code, name in enumerate(names)}
 
     def _code(self, name: str | None) -> int | None:
@@ -114,6 +113,11 @@ def survey_classes(parts: Sequence[Part], column: str, gang: Gang, *, as_written
     del stripped[""]
     if as_written:
         return whole_numbers(stripped) or sorted(stripped)
+    if len(stripped) > _FEW_CLASSES and mostly_numbers(stripped):
+        raise DataError(
+            f"the label {column!r} holds numbers stored as text; convert it for regression, or add"
+            " it to data.categorical for classification"
+        )
     return _one_spelling_each(column, stripped)
 
 
@@ -143,4 +147,4 @@ def _one_spelling_each(column: str, counts: Counter[str]) -> list[Any]:
 
 
 def _folded(name: str) -> str:
-    return name.strip().casefold()
+    return arrow.spelling_key(name).casefold()

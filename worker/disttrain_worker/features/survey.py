@@ -47,7 +47,8 @@ def _survey(part: Part, column: str, declared: bool, gang: Gang) -> Feature:
     if declared:
         raise DataError(f"column {column!r} holds {kind}, which cannot be categorical")
     if arrow.is_instant(kind):
-        return Feature(column=column, kind="instant", origin=_median(batches, gang))
+        zone = getattr(kind, "tz", None)
+        return Feature(column=column, kind="instant", origin=_median(batches, gang), zone=zone)
     if arrow.is_list(kind) and arrow.is_number(kind.value_type):
         return Feature(column=column, kind="list", width=_usual_length(batches, gang))
     if pa.types.is_map(kind) and pa.types.is_integer(kind.key_type):

@@ -1,7 +1,10 @@
 """Arrow values as numbers or names. One column at a time, with nothing agreed between ranks."""
 
+import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Context, Decimal
 from typing import Any, Protocol
 
 import numpy as np
@@ -93,7 +96,8 @@ def numbers(values: pa.Array) -> NDArray[np.float32]:
     return floats
 
 
-def microseconds(values: pa.Array) -> pa.Array:
+def microseconds(values: pa.Array, zone: str | None = None) -> pa.Array:
+    """Times that name no zone are taken to be in `zone`."""
     values = decoded(values)
     if is_number(values.type) and values.null_count < len(values):
         raise pa.ArrowTypeError("it holds numbers, not dates")
@@ -105,6 +109,8 @@ def microseconds(values: pa.Array) -> pa.Array:
     if not pa.types.is_timestamp(values.type):
         values = pa.nulls(len(values)) if values.null_count == len(values) else values
         values = values.cast(pa.timestamp("us"))
+    if zone and not values.type.tz:
+        values = pc.assume_timezone(values, zone)
     return values.cast(pa.timestamp("us", values.type.tz), safe=False).cast(pa.int64())
 
 
@@ -117,6 +123,14 @@ def names(values: pa.Array) -> pa.Array:
         integers = pc.if_else(whole, values, None).cast(pa.int64(), safe=False)
         return pc.coalesce(integers.cast(pa.string()), values.cast(pa.string()))
     return values.cast(pa.string())
+
+
+def spelling_key(name: str) -> str:
+    """What stays of a name on its way through CSV, Parquet and pandas: ` 01.50` is `1.5`."""
+    name = unicodedata.normalize("NFC", name.strip())
+    if len(name) < 40 and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)", name, re.ASCII):
+        return f"{Decimal(name).normalize(Context(prec=40)):f}"
+    return name.lower() if name.lower() in ("true", "false") else name
 
 
 def distinct(values: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,8 @@ from disttrain_worker.gang.peers import Peers
 MAX_CATEGORIES = 1_000_000
 # Below this many, a column that should not be categories does little harm.
 FEW = 100
-_NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
+# Numbers, amounts of money, dates and times.
+_NUMBER = re.compile(r"\s*[-+$€£¥]?\s*[.,]?\d[-+\d.,/:TZeE ]*[%$€£¥]?\s*")
 
 
 def count_names(column: str, batches: Iterable[pa.Array], peers: Peers) -> Counter[str]:
@@ -39,18 +40,23 @@ def categories_of(column: str, counts: Counter[str], *, declared: bool) -> list[
         return whole_numbers(counts) or sorted(counts)
     fix = "add it to data.ignore, or to data.categorical if these really are categories"
     if len(counts) > FEW:
-        words = [name for name in counts if not _NUMBER.fullmatch(name)]
-        if len(words) <= len(counts) // 10:
+        if mostly_numbers(counts):
+            words = [name for name in counts if not _NUMBER.fullmatch(name)]
             stray = f", but also {sorted(words)[:3]}" if words else ""
             raise DataError(
-                f"column {column!r} holds numbers stored as text{stray}; convert it, or {fix}"
+                f"column {column!r} holds numbers or dates stored as text{stray}; convert it,"
+                f" or {fix}"
             )
-        if len(counts) > counts.total() * (0.5 if len(counts) > 10 * FEW else 0.9):
+        if len(counts) > counts.total() * (0.1 if len(counts) > 10 * FEW else 0.9):
             raise DataError(
                 f"column {column!r} looks like an id or free text, with {len(counts):,} distinct"
                 f" values in {counts.total():,} rows; {fix}"
             )
     return sorted(counts)
+
+
+def mostly_numbers(names: Collection[str]) -> bool:
+    return sum(not _NUMBER.fullmatch(name) for name in names) <= len(names) // 10
 
 
 def whole_numbers(names: Iterable[str]) -> list[int] | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from disttrain.errors import SpecError
 from disttrain.job.metric_names import RANKING_METRICS, parse_metric
 from disttrain_worker.gang.peers import Reducer
 from disttrain_worker.metrics import curves
@@ -56,7 +57,8 @@ class Evaluator:
             return self._curve(_CURVES[metric.kind], truth, scores)
         weight = np.ones(len(scores), np.float32) if truth.weight is None else truth.weight
         if metric.kind in RANKING_METRICS:
-            assert truth.query is not None
+            if truth.query is None:
+                raise SpecError(f"the metric {name} needs queries, as data.group gives them")
             gain = truth.label.astype(float)
             gain = np.exp2(gain) - 1 if self.exponential_gain else gain
             values = query_values(

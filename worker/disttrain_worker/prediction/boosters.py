@@ -49,12 +49,15 @@ def booster_model(content: bytes, location: str, unnamed: Sequence[pa.Field]) ->
         target = Target(problem=Problem.REGRESSION)
     # As XGBoost's scikit-learn classes do with a model that they stopped early.
     best = booster.attr("best_iteration") if booster.attr("scikit_learn") else None
+    missing = np.float32((booster.attr("missing") or "nan").replace("None", "nan"))
     options: dict[str, Any] = {
         "validate_features": False,
         "iteration_range": (0, int(best) + 1 if best else 0),
     }
 
     def score(block: Block) -> Scores:
+        if isinstance(block, np.ndarray) and not np.isnan(missing):
+            block = np.where(block == missing, np.float32("nan"), block)
         if learner["gradient_booster"]["name"] == "gblinear":
             return np.asarray(booster.predict(xgboost.DMatrix(block), **options))
         if objective == "multi:softmax":

@@ -114,6 +114,7 @@ def _unpickled(content: bytes, location: str) -> bytes:
     try:
         model = joblib.load(io.BytesIO(content))
         booster = model.get_booster() if hasattr(model, "get_booster") else model
+        booster.set_attr(missing=str(getattr(model, "missing", "nan")))  # the wrapper's alone
         return bytes(booster.save_raw("ubj"))
     except Exception as error:
         raise DataError(f"{location} is not a pickled XGBoost model: {error!r}") from None

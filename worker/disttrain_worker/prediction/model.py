@@ -35,6 +35,8 @@ class Model:
         labels = {str(label): label for label in frame.columns}
         arrays = {}
         for name in match_columns(wanted, list(labels)):
+            if frame[labels[name]].ndim > 1:
+                raise DataError(f"the frame has several columns named {name!r}")
             try:
                 arrays[name] = pa.array(frame[labels[name]], from_pandas=True)
             except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

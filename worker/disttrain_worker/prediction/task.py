@@ -67,7 +67,10 @@ def _open(
         csv=task.csv,
         columns=[*features, *task.keep],
         optional=roles,
-        text=[name for name in task.keep if find_column(features + roles, name) is None],
+        text=[
+            *(name for name in task.keep if find_column(features + roles, name) is None),
+            *(f.column for f in signature.features if f.kind == "category"),
+        ],
         like=signature.table_schema,
     )
     return model, shard

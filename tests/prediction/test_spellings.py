@@ -1,0 +1,50 @@
+"""A value means the same to a model in whichever format it comes."""
+
+from decimal import Decimal
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+from disttrain_worker.prediction import load_model
+from tests.support.ranks import run_job
+from tests.support.samples import job, saved, trained
+
+
+@pytest.mark.parametrize(
+    "names", [["Gov  ", " Own", "x"], ["NA", "?", "x"], ["e\u0301", "o\u0308", "x"]]
+)
+def test_parquet_categories_are_found_in_csv(tmp_path, names):
+    frame = pd.DataFrame({"c": names * 40, "y": [0.0, 10, 20] * 40})
+    train, text = saved(frame, tmp_path / "t.parquet"), saved(frame, tmp_path / "t.csv")
+    _, found = trained(job(train, tmp_path / "o", rounds=30, label="y", validation=text))
+    assert found["metrics"]["validation"] == found["metrics"]["train"]
+    run_job({"predict": {"model": tmp_path / "o", "input": text}, "output": tmp_path / "p"})
+    predicted = pd.read_parquet(tmp_path / "p/predictions").prediction
+    np.testing.assert_allclose(predicted, frame.y, atol=0.01)
+
+
+@pytest.mark.parametrize("names", [["1.0", "1.5"], ["True", "False"], ["01234", "05678"]])
+def test_csv_categories_are_found_in_a_frame(tmp_path, names):
+    train = saved(pd.DataFrame({"c": names * 40, "y": [2, 10] * 40}), tmp_path / "t.csv")
+    model, _ = trained(job(train, tmp_path / "o", rounds=30, label="y", categorical=["c"]))
+    frame = pd.read_csv(train)
+    np.testing.assert_allclose(model.predict(frame).prediction, frame.y, atol=0.01)
+
+
+def test_times_without_a_zone_are_in_that_of_training(tmp_path):
+    at = pd.date_range("2024-01-01", periods=100, freq="h", tz="Asia/Shanghai")
+    frame = pd.DataFrame({"at": at, "y": [Decimal("0.00")] * 50 + [Decimal("1.00")] * 50})
+    model, _ = trained(job(saved(frame, tmp_path / "t.parquet"), tmp_path / "o", label="y"))
+    predicted = model.predict(frame.assign(at=at.tz_localize(None))).prediction
+    assert predicted.tolist() == [0] * 50 + [1] * 50
+
+
+def test_a_pickled_estimator_keeps_its_missing_value(tmp_path):
+    frame = pd.DataFrame({"x": [-999.0, 1, 2] * 30})
+    estimator = xgboost.XGBRegressor(n_estimators=5, missing=-999).fit(frame, [9, 0, 9] * 30)
+    joblib.dump(estimator, tmp_path / "m.joblib")
+    predicted = load_model(tmp_path / "m.joblib").predict(frame).prediction
+    np.testing.assert_array_equal(predicted, estimator.predict(frame))
