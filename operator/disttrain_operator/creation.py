@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from disttrain.errors import SpecError
 from disttrain.pods import Gang, WorkerImage, build_network_policy, build_pod, build_service
-from disttrain.pods.volumes import claims_of
+from disttrain.pods.volumes import claims_in, claims_of
 from disttrain_operator.api import Api, ApiError
 from disttrain_operator.cache import Cache
 from disttrain_operator.planning.facts import Creation
@@ -79,6 +79,8 @@ class Creator:
             if "ReadWriteOncePod" in modes:
                 message = f"every rank mounts claim {name}, but it is ReadWriteOncePod"
                 raise RefusedError(SpecError.reason, message)
+            if name in claims_in([gang.job.spec.output]):
+                modes.discard("ReadOnlyMany")  # it is attached for writing
             one_node |= not modes & {"ReadOnlyMany", "ReadWriteMany"}
         return one_node
 

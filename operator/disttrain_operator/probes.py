@@ -58,8 +58,12 @@ class Prober:
         if log is None:  # no evidence either way
             return
         reports = filter(None, map(Progress.from_line, reversed(log.split("\n"))))
-        progress = next(reports, self.reading.progress if self.reading else None)
-        awaited = progress.awaiting if progress else None
+        fresh = next(reports, None)
+        progress = fresh or (self.reading.progress if self.reading else None)
+        # A chatty program may push heartbeats out of the tail, long after the ranks have met.
+        awaited = fresh.awaiting if fresh else None
+        if progress and progress.awaiting != awaited:
+            progress = progress.model_copy(update={"awaiting": None})
         now = self.clock()
         self.reading = Reading(
             self.pod.uid,

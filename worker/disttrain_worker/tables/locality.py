@@ -122,7 +122,7 @@ def _digests(files: list[File], own: list[File], peers: Peers) -> dict[File, str
     def digest(file: File, viewers: tuple[bool, ...]) -> str:
         if viewers.index(True) != peers.rank:
             return ""
-        return hashlib.file_digest(open_file(file), "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(open_file(file), "sha256").hexdigest()
 
     digests = gather(peers, lambda: list(map(digest, doubtful, zip(*seen, strict=True))))
     return dict(zip(doubtful, map(max, zip(*digests, strict=True)), strict=True))

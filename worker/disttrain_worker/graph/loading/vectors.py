@@ -51,8 +51,8 @@ def read_columns(
 
 def _first_width(shard: Shard, batch: pa.RecordBatch, name: str) -> int:
     with blaming(name, shard):
-        lists = _lists(batch[name][:1])
-        return 1 if lists is None else len(lists.flatten())
+        lists = _lists(batch[name].drop_null()[:1])
+        return 1 if lists is None or not len(lists) else len(lists.flatten())
 
 
 def _lists(values: pa.Array) -> pa.Array | None:
