@@ -112,11 +112,9 @@ def _as_type(ids: pa.Array, kind: pa.DataType) -> pa.Array:
         return text.cast(kind)
     text = text.cast(pa.large_string())
     with suppress(pa.ArrowInvalid):
-        numbers = text.cast(kind)
-        if numbers.cast(text.type).equals(text):  # `007` is another id than 7
-            return numbers
+        return text.cast(kind)
     text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"\.0*$", "")
-    wide = without(text, ~matches(text, r"0|-?[1-9]\d{0,19}")).cast(pa.decimal128(20, 0))
+    wide = without(text, ~matches(text, r"-?\d{1,20}")).cast(pa.decimal128(20, 0))
     limits = np.iinfo(np.int64 if kind == pa.int64() else np.uint64)
     low, high = from_numpy(np.array([limits.min, limits.max], limits.dtype)).cast(wide.type)
     fits = pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high))
