@@ -33,7 +33,8 @@ def cached(write):
 def rows_of(random, rows, width):
     values = random.standard_normal((width, rows), np.float32)
     a, b, c, d, e = values[:5]
-    signal = a * b + np.sin(2 * c) + np.abs(d) * e + values[5:20].sum(axis=0) / 4
+    # Alone, a * b is found by luck, and the test AUC would then swing by 0.01 with the bins.
+    signal = a * b + (a + b) / 2 + np.sin(2 * c) + np.abs(d) * e + values[5:20].sum(axis=0) / 4
     label = (signal + random.standard_normal(rows) > 0).astype(np.int32)
     return pa.table({f"f{index}": column for index, column in enumerate(values)} | {"label": label})
 

@@ -16,9 +16,16 @@ PARAMS = {"objective": "binary:logistic", "max_depth": 6, "nthread": 1, "eval_me
 
 
 def shard(folder, rank):
-    table = pq.read_table(sorted(Path(folder).glob("*.parquet"))[rank::RANKS])
-    features = table.drop_columns("label")
-    return np.column_stack([column.to_numpy() for column in features]), table["label"].to_numpy()
+    files = list(map(pq.ParquetFile, sorted(Path(folder).glob("*.parquet"))[rank::RANKS]))
+    rows, width = sum(file.metadata.num_rows for file in files), files[0].metadata.num_columns - 1
+    values, labels, end = np.empty((rows, width), np.float32), np.empty(rows, np.float32), 0
+    for file in files:
+        table = file.read(use_threads=False)
+        start, end = end, end + table.num_rows
+        columns = [column.to_numpy() for column in table.drop_columns("label")]
+        np.stack(columns, axis=1, out=values[start:end])
+        labels[start:end] = table["label"].to_numpy()
+    return values, labels
 
 
 def train(rank, tracker_args, train_folder, model_file, validation_folder=None):
