@@ -8,12 +8,10 @@ import numpy as np
 from disttrain.job.graph import Relation
 from disttrain_worker.graph.columns import Column, Columns, take
 from disttrain_worker.graph.layout import EdgeType, Layout, NodeType, first_parts
-from disttrain_worker.graph.loading.slices import Slices
+from disttrain_worker.graph.loading.slices import Assignment, Slices
 from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.routes import Ranges, Route
 from disttrain_worker.graph.sharding.sorting import Ints, offsets, stable_order
-
-Assignment = dict[str, Ints]  # by node type, the part of each node in this rank's slice
 
 
 @dataclass(frozen=True)

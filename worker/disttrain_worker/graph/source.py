@@ -9,9 +9,9 @@ from disttrain.errors import DataError
 from disttrain.job.partition import PartitionTask
 from disttrain.reports import Progress
 from disttrain_worker.graph.columns import Columns, concatenate
-from disttrain_worker.graph.holding import Assignment, Holding, move_to_parts
+from disttrain_worker.graph.holding import Holding, move_to_parts
 from disttrain_worker.graph.loading import chunked, tables
-from disttrain_worker.graph.loading.slices import Slices
+from disttrain_worker.graph.loading.slices import Assignment, Slices
 from disttrain_worker.graph.mincut import mincut
 from disttrain_worker.graph.parts.format import Part
 from disttrain_worker.graph.parts.reading import Partition

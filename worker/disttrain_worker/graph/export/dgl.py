@@ -13,9 +13,8 @@ from pyarrow import csv
 from disttrain.job.partition import PartitionTask
 from disttrain_worker.graph.columns import MASKS, Columns, numeric_labels
 from disttrain_worker.graph.courier import Courier
-from disttrain_worker.graph.holding import Assignment
 from disttrain_worker.graph.loading.chunked import ASSIGNMENT_METADATA, METADATA
-from disttrain_worker.graph.loading.slices import Slices
+from disttrain_worker.graph.loading.slices import Assignment, Slices
 from disttrain_worker.graph.sharding.sorting import Ints
 from disttrain_worker.tables.arrays import from_numpy
 

@@ -10,9 +10,14 @@ from disttrain.errors import DataError
 from disttrain.job.graph import Relation, TypeName
 from disttrain.record import Record
 from disttrain_worker.graph.columns import MASKS, Columns
-from disttrain_worker.graph.holding import Assignment
 from disttrain_worker.graph.loading.arrays import Array, ArrayFiles, existing, read_array
-from disttrain_worker.graph.loading.slices import NodeSlice, Slices, check_node_count, edge_rows
+from disttrain_worker.graph.loading.slices import (
+    Assignment,
+    NodeSlice,
+    Slices,
+    check_node_count,
+    edge_rows,
+)
 from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.routes import Ranges
 from disttrain_worker.storage import File, join, read_bytes, store_for

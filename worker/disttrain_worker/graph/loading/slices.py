@@ -13,6 +13,8 @@ from disttrain_worker.graph.sharding.sorting import Ints, offsets
 
 MAX_NODES = 2**31 - 1
 
+Assignment = dict[str, Ints]  # by node type, the part of each node in this rank's slice
+
 
 @dataclass(frozen=True)
 class NodeSlice:

@@ -5,8 +5,7 @@ import logging
 import numpy as np
 
 from disttrain_worker.features.draws import stream_seed
-from disttrain_worker.graph.holding import Assignment
-from disttrain_worker.graph.loading.slices import Slices
+from disttrain_worker.graph.loading.slices import Assignment, Slices
 from disttrain_worker.graph.mincut import coarsest
 from disttrain_worker.graph.mincut.clustering import Clusters
 from disttrain_worker.graph.mincut.level import Level
