@@ -1,10 +1,12 @@
 """What a rank is told by whoever starts it: the operator or `disttrain run`."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from disttrain.job import JobSpec
+from disttrain.restarts import Restart
 
 WORKER_MODULE = "disttrain_worker"
 
@@ -45,6 +47,7 @@ class RankEnvironment:
     rank: int
     master_addr: str
     master_port: int
+    restarts: tuple[Restart, ...] = ()
 
     @property
     def world_size(self) -> int:
@@ -64,6 +67,8 @@ class RankEnvironment:
             variables["DISTTRAIN_SPEC"] = self.spec.model_dump_json(
                 include=_WORKER_FIELDS, exclude_defaults=True
             )
+            if self.restarts:
+                variables["DISTTRAIN_RESTARTS"] = json.dumps([r.to_dict() for r in self.restarts])
             return variables
         # torchrun takes each of its options from the variable of that name after PET_.
         return variables | {
@@ -75,6 +80,7 @@ class RankEnvironment:
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> "RankEnvironment":
+        restarts = json.loads(variables.get("DISTTRAIN_RESTARTS", "[]"))
         return cls(
             spec=JobSpec.model_validate_json(variables["DISTTRAIN_SPEC"]),
             job_name=variables["DISTTRAIN_JOB_NAME"],
@@ -83,6 +89,7 @@ class RankEnvironment:
             rank=int(variables["RANK"]),
             master_addr=variables["MASTER_ADDR"],
             master_port=int(variables["MASTER_PORT"]),
+            restarts=tuple(map(Restart.model_validate, restarts)),
         )
 
 

@@ -5,16 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import TypeVar
 
+from disttrain.record import Record
 from disttrain.reports import Ending, Outcome
 
+MAX_HISTORY = 10
 MAX_DELAY_SECONDS = 300.0
+_SAVING_SECONDS = 30.0  # the peer that a rank fell over may be saving its work before it exits
 # Losing a peer can make a rank exit, abort or get SIGPIPE, but it does not cause these.
 _OWN_DEATHS = {
     128 + number
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL)
 }
 _DISRUPTIONS_IN_WORDS = {"PodDeleted": "had its pod deleted", "NodeLost": "lost its node"}
+
+Item = TypeVar("Item")
 
 
 class Fault(StrEnum):
@@ -45,6 +51,20 @@ class Cause:
     provisional: bool = False
 
 
+class Restart(Record):
+    """A broken attempt, as the result of a later one recalls it. Messages stay with the job."""
+
+    attempt: int
+    rank: int
+    reason: str
+    end_time: datetime
+
+
+def remembered(history: Sequence[Item]) -> list[Item]:
+    """The latest broken attempts, and the first, which is often the cause of all the others."""
+    return [*history[:1], *history[1:][1 - MAX_HISTORY :]]
+
+
 def diagnose(ends: Sequence[RankEnd]) -> Cause:
     """The cause of a broken attempt, whatever the order in which its ends were seen."""
 
@@ -55,6 +75,16 @@ def diagnose(ends: Sequence[RankEnd]) -> Cause:
         return (cause.provisional, order, not killed, end.at, end.rank)
 
     return _cause_of(min(ends, key=precedence))
+
+
+def settle_seconds(cause: Cause, report_lag: float) -> float:
+    """How long a cause waits, while other ranks run, for the news that it followed from another.
+
+    `report_lag` is how far apart the supervisor may hear of two ends that came together.
+    """
+    if cause.fault is not Fault.CRASH:
+        return 0.0
+    return _SAVING_SECONDS if cause.provisional else report_lag
 
 
 def restart_delay(fault: Fault, failures: int, backoff_limit: int) -> float | None:

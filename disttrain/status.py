@@ -6,9 +6,7 @@ from typing import Literal
 
 from disttrain.record import Record
 from disttrain.reports import Progress, Result
-from disttrain.restarts import Fault
-
-MAX_HISTORY = 10
+from disttrain.restarts import Fault, Restart
 
 
 class Phase(StrEnum):
@@ -66,6 +64,10 @@ class BrokenAttempt(Record):
     """The end of the container's log."""
     end_time: datetime
     """When the attempt was found broken."""
+
+    @property
+    def summary(self) -> Restart:
+        return Restart.model_validate(self, from_attributes=True)
 
 
 class JobStatus(Record):

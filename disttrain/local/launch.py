@@ -24,6 +24,7 @@ from disttrain.job import Job, JobSpec
 from disttrain.pods import Gang, build_pod
 from disttrain.pods.templates import trainer_of, user_template
 from disttrain.pods.variables import command_variables, expanded, gpus_of, sizing_variables
+from disttrain.restarts import Restart
 
 LOOPBACK = "127.0.0.1"
 _WORKER_LIBRARIES = ("joblib", "numpy", "pyarrow", "xgboost")
@@ -38,6 +39,7 @@ class Launch:
     claims: Path
     cores: int
     job_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    restarts: tuple[Restart, ...] = ()
 
     def command(self, rank: int, variables: dict[str, str]) -> list[str]:
         if self.job.spec.command is None:
@@ -52,7 +54,9 @@ class Launch:
     def variables(self, attempt: int, rank: int, port: int, folder: Path) -> dict[str, str]:
         """`folder` is the rank's own, for its temporary files and its outcome."""
         spec, name = self.job.spec, self.job.metadata.name
-        identity = RankEnvironment(spec, name, self.job_id, attempt, rank, LOOPBACK, port)
+        identity = RankEnvironment(
+            spec, name, self.job_id, attempt, rank, LOOPBACK, port, self.restarts
+        )
         claims = str(self.claims.absolute())
         fixed = {
             **identity.to_variables(),
@@ -64,7 +68,7 @@ class Launch:
         }
         variables = {
             **os.environ,
-            # So that `python` means something where only this environment has that name.
+            # Last, so that a word means what it does in the user's shell, if it means anything.
             "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
             "PYTHONUNBUFFERED": "1",
             **self._sizes(rank),

@@ -3,6 +3,8 @@
 import itertools
 import time
 from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from disttrain.job import Job
@@ -11,7 +13,7 @@ from disttrain.local.controls import TICK_SECONDS, Clock, Controls
 from disttrain.local.custody import Custody
 from disttrain.local.launch import Launch, check_runnable, usable_cores
 from disttrain.local.verdict import judge
-from disttrain.restarts import Cause, Fault, restart_delay
+from disttrain.restarts import Cause, Fault, Restart, remembered, restart_delay
 from disttrain.screen import open_display, summary
 from disttrain.screen.display import Display
 from disttrain.screen.summary import End
@@ -50,6 +52,7 @@ class _Run:
             delay = restart_delay(ending.fault, failures, self._policy.backoff_limit)
             if delay is None:
                 return End(1, summary.failure(job, ending, number, attempt.log_tail(ending.rank)))
+            self._remember(number, ending)
             if end := self._cut_short() or self._pause(ending, delay, failures):
                 return end
         raise AssertionError("unreachable")
@@ -66,6 +69,12 @@ class _Run:
                 if self._controls.interruptions:
                     self._display.say("Stopping the ranks; Ctrl-C again kills them")
                 return end
+
+    def _remember(self, number: int, cause: Cause) -> None:
+        now = datetime.now(UTC)
+        restart = Restart(attempt=number, rank=cause.rank, reason=cause.reason, end_time=now)
+        restarts = remembered([*self._launch.restarts, restart])
+        self._launch = replace(self._launch, restarts=tuple(restarts))
 
     def _pause(self, cause: Cause, delay: float, failures: int) -> End | None:
         when = (

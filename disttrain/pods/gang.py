@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from disttrain.job import API_VERSION, GROUP, KIND, Job
+from disttrain.restarts import Restart
 
 JOB_NAME_LABEL = f"{GROUP}/job-name"
 JOB_ID_LABEL = f"{GROUP}/job-id"
@@ -30,6 +31,7 @@ class Gang:
     image: WorkerImage = WorkerImage("")
     master_ip: str | None = None  # the Service's cluster IP, once it has one
     one_node: bool = False  # the ranks share a claim that only one node can mount
+    restarts: tuple[Restart, ...] = ()
 
     @property
     def job_id(self) -> str:

@@ -59,6 +59,7 @@ def identity_variables(gang: Gang, rank: int) -> list[dict[str, Any]]:
         rank=rank,
         master_addr=gang.name,
         master_port=gang.master_port,
+        restarts=gang.restarts,
     )
     workers = (f"{gang.pod_name(other)}.{gang.name}" for other in range(1, gang.job.spec.replicas))
     values = environment.to_variables() | {

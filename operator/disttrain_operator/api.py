@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 from typing import Protocol, Self
@@ -17,6 +18,8 @@ _TIMEOUT_SECONDS = 35  # an admission webhook may take 30
 _LOG_TIMEOUT_SECONDS = 5
 _PAGE = 200
 _THROTTLED_TRIES = 5
+_REPLAY_TRIES = 4  # a busy server forgets its oldest change between two requests
+_TOO_OLD = re.compile(r"too old resource version: \d+ \((\d+)\)")
 
 
 class ApiError(Exception):
@@ -88,6 +91,26 @@ class Api:
             if not (token := page["metadata"].get("continue")):
                 return
             query["continue"] = token
+
+    async def recent_changes(self, resource: Resource, namespace: str, selector: str) -> list[Raw]:
+        """The watch events that the server still remembers; none if it will not say.
+
+        Asked to watch from the very first version, it names the oldest that it can start from.
+        """
+        path, version = resource.path(namespace), "1"
+        query = {"watch": "true", "labelSelector": selector, "timeoutSeconds": "1"}
+        for _ in range(_REPLAY_TRIES):
+            code, data = await self._transport.send(
+                "GET", path, query | {"resourceVersion": version}, None, _TIMEOUT_SECONDS
+            )
+            if code != HTTPStatus.OK:
+                break
+            events = [json.loads(line) for line in data.split(b"\n")[:-1]]
+            changes = [event for event in events if event["type"] != "ERROR"]
+            if changes or not (too_old := _TOO_OLD.search(data.decode())):
+                return changes
+            version = too_old[1]
+        return []
 
     async def create(self, resource: Resource, namespace: str, body: Raw) -> Raw:
         # By default the server drops a misspelt field and creates the rest.

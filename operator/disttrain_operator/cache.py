@@ -47,8 +47,8 @@ class Cache:
         if (view := self.put(resource, raw)) and deleted:
             self.mark_deleted(view)
 
-    def put(self, resource: Resource, raw: Raw) -> View | None:
-        """None for an object that is not ours."""
+    def put(self, resource: Resource, raw: Raw, *, past: bool = False) -> View | None:
+        """None for an object that is not ours. No watch will repeat a change of the `past`."""
         try:
             view = self._view(resource, raw)
         except (KeyError, ValueError):
@@ -57,7 +57,8 @@ class Cache:
         known = family.get(view.uid)
         if known and known.version >= view.version:
             return known
-        self.pulse.expect(resource, view.version)
+        if not past:
+            self.pulse.expect(resource, view.version)
         if known:
             view = replace(view.after(known), gone=known.gone)
         family[view.uid] = view
@@ -85,6 +86,14 @@ class Cache:
         for view in [view for family in families for view in family.values()]:
             in_scope = resource_of(view) is resource and namespace in (None, view.namespace)
             if in_scope and view.uid not in listed and view.version <= version:
+                self.mark_deleted(view)
+
+    async def recall_deleted_pods(self, api: Api, job: JobView) -> None:
+        """Learn how pods ended that were deleted while nobody watched."""
+        changes = await api.recent_changes(PODS, job.namespace, f"{PODS.selector}={job.uid}")
+        deleted = {c["object"]["metadata"]["uid"] for c in changes if c["type"] == "DELETED"}
+        for raw in (change["object"] for change in changes):
+            if raw["metadata"]["uid"] in deleted and (view := self.put(PODS, raw, past=True)):
                 self.mark_deleted(view)
 
     def forget_deleted(self) -> None:

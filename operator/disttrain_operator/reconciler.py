@@ -67,11 +67,14 @@ class Reconciler:
         return (min(step.wake_at) - self._clock()).total_seconds() if step.wake_at else None
 
     async def _decide(self, job: JobView) -> Plan:
-        if (step := plan(self._observe(job))).suspect is None:
-            return step
-        await self._cache.relist(self._api, PODS, job.namespace, job.uid)
-        seen = self._observe(job)
-        if (step := plan(seen)).suspect is None:
+        step = plan(seen := self._observe(job))
+        if step.suspect:
+            await self._cache.relist(self._api, PODS, job.namespace, job.uid)
+            step = plan(seen := self._observe(job))
+        if step.unaccounted:
+            await self._cache.recall_deleted_pods(self._api, job)
+            step = plan(seen := self._observe(job))
+        if step.suspect is None:
             return step
         log, pod = None, step.suspect.pod
         if pod and not pod.node_lost:

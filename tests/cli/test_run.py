@@ -6,6 +6,7 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import yaml
@@ -145,6 +146,16 @@ def test_the_deadline_fails_the_job(start):
     run = start(script("sleep 999", runPolicy={"activeDeadlineSeconds": 1}))
     assert run.finish() == 1
     assert "DeadlineExceeded" in run.err
+
+
+def test_a_program_is_looked_for_in_the_users_path_and_then_beside_our_python(start, tmp_path):
+    (tmp_path / "python").write_text("#!/bin/sh\necho theirs\n")
+    (tmp_path / "python").chmod(0o755)
+    document = job("demo", command=["python", "-c", "import sys; print(sys.prefix)"])
+    for path, expected in (tmp_path, "theirs"), (tmp_path / "empty", sys.prefix):
+        run = start(document, prefix=["env", f"PATH={path}"])
+        assert run.finish() == 0, run.err
+        assert f"[rank 0] {expected}\n" in run.out
 
 
 def test_a_missing_program_fails_at_once(start):

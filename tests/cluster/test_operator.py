@@ -53,6 +53,22 @@ def test_a_killed_operator_reruns_nothing_and_keeps_deadlines(cluster, namespace
     assert namespace.get("dtj", "done")["metadata"]["resourceVersion"] == version
 
 
+def test_ranks_that_finish_and_are_deleted_in_an_outage_do_not_run_again(cluster, namespace):
+    folder = namespace.claim("signals")
+    wait = "until [ -e $DISTTRAIN_CLAIMS/signals/go ]; do sleep 0.2; done"
+    namespace.apply(script("once", wait, 1, output="pvc://signals/out"))
+    namespace.wait_for_phase("once", "Running")
+    pod, operator = namespace.pod_name("once", 0), leader(cluster)
+    cluster.operator.signal(operator, signal.SIGSTOP, container="operator")
+    try:
+        (folder / "go").touch()
+        namespace.kubectl("wait", f"pod/{pod}", "--for=jsonpath={.status.phase}=Succeeded")
+        namespace.kubectl("delete", "pod", pod)
+    finally:
+        cluster.operator.signal(operator, signal.SIGKILL, container="operator")
+    assert namespace.wait_for_phase("once", "Succeeded")["attempt"] == 1
+
+
 def test_a_standby_takes_over_within_twenty_seconds(cluster, namespace):
     cluster.install("operator.replicas=2")
     namespace.apply(script("steady", SLEEP))

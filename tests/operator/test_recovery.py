@@ -5,9 +5,10 @@ from itertools import pairwise
 
 import pytest
 
-from disttrain.status import MAX_HISTORY
+from disttrain.environment import RankEnvironment
+from disttrain.restarts import MAX_HISTORY
 from tests.support.fake_api import stamp
-from tests.support.operator_world import World
+from tests.support.operator_world import TRAINING, World
 from tests.support.virtual_time import in_virtual_time, seconds
 
 NO_RETRY = {"backoffLimit": 0}
@@ -53,6 +54,18 @@ async def test_a_disruption_restarts_the_gang_for_free(reason, strike, rank):
     await world.assert_idle()
     assert world.pods() == new
     assert len(world.api.all("services")) == 1
+
+
+@in_virtual_time
+async def test_ranks_are_told_why_the_earlier_attempts_broke():
+    world = World()
+    world.submit(**TRAINING)
+    world.nodes.disrupt((await world.running())[1])
+    world.nodes.exit((await world.running(attempt=2))[2], 137, why="OOMKilled")
+    master, *_ = await world.running(attempt=3)
+    variables = world.nodes.pod(master)["spec"]["containers"][0]["env"]
+    told = RankEnvironment.from_variables({v["name"]: v.get("value") for v in variables}).restarts
+    assert [(r.attempt, r.rank, r.reason) for r in told] == [(1, 1, "Evicted"), (2, 2, "OOMKilled")]
 
 
 @in_virtual_time

@@ -93,6 +93,21 @@ async def test_a_worker_that_runs_but_never_comes_is_stalled_and_a_pending_one_i
 
 
 @in_virtual_time
+async def test_a_rank_is_not_awaited_for_ever_when_chatter_hides_the_later_reports():
+    world = World()
+    world.submit(policy=POLICY, **TRAINING)
+    master, *_ = await world.running()
+    await beat(world, master, 2, stage="meeting", awaiting=2)
+    assert world.status()["progress"]["awaiting"] == 2
+    for _ in range(20):
+        world.api.logs[master] = f"{now()} the function's own output\n"
+        await asyncio.sleep(5)
+    status = world.status()
+    assert (status["phase"], status["attempt"]) == ("Running", 1)
+    assert "awaiting" not in status["progress"]
+
+
+@in_virtual_time
 async def test_a_worker_that_freezes_on_its_way_out_does_not_hang_the_job():
     world = World()
     world.submit(policy=POLICY, **TRAINING)

@@ -107,6 +107,18 @@ async def test_ranks_share_a_node_only_when_they_share_a_claim_that_needs_it(mod
     assert affine == [False, together, together]
 
 
+@pytest.mark.parametrize(("output", "together"), [("pvc://tables/m", True), ("s3://b/m", False)])
+@in_virtual_time
+async def test_many_nodes_may_read_a_claim_only_while_none_writes_to_it(output, together):
+    world = World()
+    modes = ["ReadWriteOnce", "ReadOnlyMany"]
+    claim = {"metadata": {"name": "tables"}, "spec": {"accessModes": modes}}
+    world.api.create("persistentvolumeclaims", claim)
+    world.submit(**TRAINING | {"data": {"train": "pvc://tables/t"}, "output": output})
+    affine = ["affinity" in world.nodes.pod(pod)["spec"] for pod in await world.running()]
+    assert affine == [False, together, together]
+
+
 @in_virtual_time
 async def test_a_claim_for_one_pod_cannot_be_shared():
     world = World()

@@ -46,6 +46,12 @@ def test_a_classifier(oddly_named, page):
     assert all(rank["cpuSeconds"] > 0 and rank["peakMemory"] > 2**25 for rank in ranks)
 
 
+def test_each_restart_is_shown_with_its_cause(output):
+    lost = {"attempt": 1, "rank": 2, "reason": "<OOMKilled>", "endTime": "2027-01-31T02:14:09Z"}
+    (output / "manifest.json").write_text(json.dumps(manifest(output) | {"restarts": [lost]}))
+    assert Page.of(output).after("Attempt 1") == "<OOMKilled> on rank 2, 2027-01-31 02:14 UTC"
+
+
 def test_names_stay_text(oddly_named, page):
     assert set(oddly_named[0].tier) <= set(page.figures["Confusion matrix"])
     assert {"年龄<[$x^$]", "_a&b \\frac{"} <= set(page.figures["Feature importance"])

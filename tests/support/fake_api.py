@@ -6,6 +6,7 @@ It stands in where a test needs thousands of orders of events. tests/cluster/ ha
 import itertools
 import json
 import re
+from collections import deque
 from datetime import datetime, timedelta
 
 from tests.support.virtual_time import now
@@ -34,6 +35,7 @@ class FakeApi:
         self.listeners = []  # each is called with the plural, the kind of change and the object
         self.admit = lambda plural, body: None
         self.used = set()  # group, resource and verb
+        self.changes = deque(maxlen=100)  # of pods; the least that a real server remembers
         self._versions = itertools.count(1)
 
     def all(self, plural):
@@ -54,6 +56,8 @@ class FakeApi:
 
     def touch(self, plural, stored, change="MODIFIED"):
         stored["metadata"]["resourceVersion"] = str(next(self._versions))
+        if plural == "pods":
+            self.changes.append(copy({"type": change, "object": stored}))
         for listener in list(self.listeners):
             listener(plural, change, stored)
         return stored
@@ -85,7 +89,10 @@ class FakeApi:
     def serve(self, method, path, query, body):
         group, _, plural, name, part = _PATH.fullmatch(path).groups()
         verb = "list" if (method, name) == ("GET", None) else _VERBS[method]
+        verb = "watch" if "watch" in query else verb
         self.used.add((group or "", plural + (part or ""), verb))
+        if verb == "watch":
+            return 200, "".join(f"{json.dumps(event)}\n" for event in self._replay(query)).encode()
         try:
             if part == "/log":
                 log = self.logs.get(name, "") if ("pods", name) in self.objects else None
@@ -93,6 +100,15 @@ class FakeApi:
             return 200, json.dumps(self._answer(verb, plural, name, query, body)).encode()
         except StatusError as error:
             return error.code, json.dumps(error.body).encode()
+
+    def _replay(self, query):
+        versions = [int(change["object"]["metadata"]["resourceVersion"]) for change in self.changes]
+        since, oldest = int(query["resourceVersion"]), min(versions, default=next(self._versions))
+        if since < oldest - 1:
+            message = f"too old resource version: {since} ({oldest - 1})"
+            return [{"type": "ERROR", "object": {"code": 410, "message": message}}]
+        later = (c for c, version in zip(self.changes, versions, strict=True) if version > since)
+        return [change for change in later if _selected(change["object"], query)]
 
     def _answer(self, verb, plural, name, query, body):
         if verb == "create":

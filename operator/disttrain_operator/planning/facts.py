@@ -85,3 +85,5 @@ class Plan:
     wake_at: tuple[datetime, ...] = ()
     # A cache is no ground for ending an attempt: hold an Inquest, and plan again.
     suspect: Suspect | None = None
+    # A pod may have come and gone unseen: recall what became of it, and plan again.
+    unaccounted: bool = False

@@ -61,8 +61,12 @@ def creating(attempt: Attempt, ranks: tuple[int, ...], step: Plan) -> Plan:
         return replace(step, wake_at=(*step.wake_at, refusal.retry_at))
     # A Service that someone deleted comes back at the address that the workers were given.
     promised = [pod.master_ip for pod in attempt.pods.values() if pod.master_ip]
-    gang = replace(attempt.gang, master_ip=next(iter(addresses + promised), None))
-    return replace(step, create=Creation(gang, service=not addresses, ranks=ranks))
+    master_ip = next(iter(addresses + promised), None)
+    restarts = tuple(broken.summary for broken in step.status.history)
+    gang = replace(attempt.gang, master_ip=master_ip, restarts=restarts)
+    creation = Creation(gang, service=not addresses, ranks=ranks)
+    # With a Service and no refusal, an earlier pass was cut off, perhaps after it made these pods.
+    return replace(step, create=creation, unaccounted=bool(addresses) and refusal is None)
 
 
 def current_refusal(attempt: Attempt) -> Refusal | None:

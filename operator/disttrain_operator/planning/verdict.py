@@ -3,11 +3,20 @@
 from datetime import timedelta
 
 from disttrain.reports import PROGRESS_PREFIX
-from disttrain.restarts import Cause, Fault, RankEnd, diagnose, restart_delay
-from disttrain.status import MAX_HISTORY, BrokenAttempt, JobStatus, Phase
+from disttrain.restarts import (
+    Cause,
+    Fault,
+    RankEnd,
+    diagnose,
+    remembered,
+    restart_delay,
+    settle_seconds,
+)
+from disttrain.stalls import find_stall
+from disttrain.status import BrokenAttempt, JobStatus, Phase
 from disttrain_operator.planning.attempt import Attempt
 from disttrain_operator.planning.facts import Plan, Suspect
-from disttrain_operator.planning.stalls import find_stall
+from disttrain_operator.planning.stalls import signs_of_life
 from disttrain_operator.planning.startup import current_refusal
 from disttrain_operator.planning.statuses import (
     between_attempts,
@@ -20,10 +29,8 @@ from disttrain_operator.planning.statuses import (
 from disttrain_operator.views.endings import NODE_LOST, POD_DELETED
 from disttrain_operator.views.pods import PodView
 
-# How long a crash waits for the news that it only followed from something else:
-SETTLE = timedelta(seconds=3)  # kubelets report a second or two apart
-SETTLE_PROVISIONAL = timedelta(seconds=30)  # the peer that it fell over may be saving its work
-SETTLE_UNREACHABLE = timedelta(seconds=90)  # Kubernetes takes 50 s to call a node lost
+_REPORT_LAG_SECONDS = 3.0  # kubelets report a second or two apart
+_SETTLE_UNREACHABLE = timedelta(seconds=90)  # Kubernetes takes 50 s to call a node lost
 _ASK_AGAIN = timedelta(seconds=5)
 
 _LOG_LINES, _LOG_CHARACTERS = 20, 2000
@@ -33,7 +40,8 @@ def judge(attempt: Attempt, status: JobStatus) -> Plan | None:
     """None while the attempt is sound."""
     now, inquest = attempt.seen.now, attempt.seen.inquest
     ends = [end for rank in attempt.unfinished(status) if (end := _end_of(attempt, status, rank))]
-    stall = None if ends else find_stall(attempt, status)
+    watched = status.phase is Phase.RUNNING and not ends
+    stall = find_stall(attempt.spec, signs_of_life(attempt, status)) if watched else None
     if not (ends or stall):
         return None
     # A node that is silent for a while breaks nothing by that alone, but it explains a break.
@@ -47,20 +55,26 @@ def judge(attempt: Attempt, status: JobStatus) -> Plan | None:
 
     unsettled = cause.fault is Fault.CRASH and bool(ends) and bool(_alive(attempt))
     noticed = min((p.seen_at for p in _failed(attempt, ends)), default=now)
-    due = noticed + (SETTLE_PROVISIONAL if cause.provisional else SETTLE)
+    due = noticed + timedelta(seconds=settle_seconds(cause, _REPORT_LAG_SECONDS))
     if unsettled and now < due:
         return Plan(status, wake_at=(due,))
     if inquest is None:
-        return Plan(status, suspect=Suspect(pod if pod and pod.node and not pod.gone else None))
+        suspect = Suspect(pod if pod and pod.node and not pod.gone else None)
+        unseen = any(_left_unseen(attempt.pods.get(rank)) for rank in attempt.unfinished(status))
+        return Plan(status, suspect=suspect, unaccounted=unseen)
     # Its peers lost a rank that still looks well, and its kubelet does not answer either.
     unreachable = pod is not None and pod.running and inquest.log is None
-    if unsettled and unreachable and now < noticed + SETTLE_UNREACHABLE:
+    if unsettled and unreachable and now < noticed + _SETTLE_UNREACHABLE:
         return Plan(status, wake_at=(now + _ASK_AGAIN,))
     return Plan(_sentence(attempt, status, _record(attempt, cause, pod, inquest.log)))
 
 
 def _alive(attempt: Attempt) -> list[PodView]:
     return [pod for pod in attempt.pods.values() if pod.running]
+
+
+def _left_unseen(pod: PodView | None) -> bool:
+    return pod is None or (pod.gone and not (pod.exit or pod.disruption))
 
 
 def _failed(attempt: Attempt, ends: list[RankEnd]) -> list[PodView]:
@@ -110,13 +124,10 @@ def _tail(log: str) -> str:
 
 def _sentence(attempt: Attempt, status: JobStatus, broken: BrokenAttempt) -> JobStatus:
     now = attempt.seen.now
-    history = [*status.history, broken]
-    # The first is often the cause of all the others.
-    del history[1 : max(1, len(history) - MAX_HISTORY + 1)]
     disrupted = broken.fault is Fault.DISRUPTION
     status = changed(
         status,
-        history=history,
+        history=remembered([*status.history, broken]),
         failures=status.failures + (not disrupted),
         disruptions=status.disruptions + disrupted,
         succeeded_ranks=[],

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from disttrain.screen.summary import duration
 from disttrain_worker.report.published import Published
-from disttrain_worker.report.wording import measure, share, size
+from disttrain_worker.report.wording import measure, moment, share, size
 
 MAX_LISTED = 8  # files or locations
 _MAX_NAMES = 30
@@ -68,6 +68,13 @@ def run(published: Published) -> dict[str, str]:
         "Restarts": restarts,
         "Started from": "a checkpoint" if published.resumed else "the beginning",
     } | {name: f"{count:,}" for name, count in counts.items() if count}
+
+
+def restarts(published: Published) -> dict[str, str]:
+    return {
+        f"Attempt {lost.attempt:,}": f"{lost.reason} on rank {lost.rank}, {moment(lost.end_time)}"
+        for lost in published.restarts
+    }
 
 
 def parameters(published: Published) -> dict[str, str]:

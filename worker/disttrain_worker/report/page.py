@@ -22,6 +22,6 @@ def render(published: Published) -> str:
         published=published,
         facts=facts,
         figures=figures,
-        size=wording.size,
+        wording=wording,
         version=version("disttrain"),
     )

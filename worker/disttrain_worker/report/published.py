@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 from disttrain.errors import DataError
 from disttrain.job.gate import QualityGate
 from disttrain.record import Record
+from disttrain.restarts import Restart
 from disttrain_worker.publish import read_manifest, read_published
 from disttrain_worker.storage import File
 
@@ -76,6 +77,7 @@ class Published(Record):
     task: str
     job: str
     attempt: int
+    restarts: list[Restart] = []
     resumed: bool
     finished_at: datetime
     ranks: list[Rank] = Field(min_length=1)

@@ -1,11 +1,16 @@
-"""Numbers as people read them."""
+"""Numbers and times as people read them."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 
 def measure(value: float) -> str:
     """A metric: four digits, but never an exponent for what is merely large."""
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:#.4g}".rstrip(".")
+
+
+def moment(time: datetime) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z")
 
 
 def share(part: float, whole: float = 1) -> str:
