@@ -10,8 +10,9 @@ from disttrain.convert.example import task_fields
 from disttrain.convert.kubeflow import FRAMEWORKS, GROUP, KubeflowJob, Notes, Raw
 from disttrain.convert.layers import template_fields
 from disttrain.convert.oss_keys import move_keys, without_keys
-from disttrain.convert.policy import QUEUE_LABEL, run_policy
+from disttrain.convert.policy import KUEUE_LABELS, run_policy
 from disttrain.convert.programs import program_fields
+from disttrain.convert.references import translate_labels
 from disttrain.convert.roles import read_roles
 from disttrain.crd.schema import inlined
 from disttrain.errors import SpecError
@@ -80,6 +81,8 @@ def _converted(
     for name in source.unknown_fields(""):
         notes.left_out(name)
     roles = read_roles(source, document, at, notes)
+    for role in roles:
+        translate_labels(role, notes)
     move_keys(source, roles, notes)
     task = (task_fields if builtin else program_fields)(source, roles, notes)
     policy = run_policy(source, roles, notes)
@@ -101,7 +104,7 @@ def _metadata(source: KubeflowJob, notes: Notes) -> Raw:
     annotations = {k: without_keys(v) for k, v in written.annotations.items() if k != _LAST_APPLIED}
     metadata = {
         "namespace": written.namespace,
-        "labels": {name: value for name, value in written.labels.items() if name != QUEUE_LABEL},
+        "labels": {k: v for k, v in written.labels.items() if k not in KUEUE_LABELS},
         "annotations": annotations,
     }
     return {"name": source.name} | {name: value for name, value in metadata.items() if value}

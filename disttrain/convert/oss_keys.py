@@ -4,7 +4,7 @@ import re
 import shlex
 
 from disttrain.convert.kubeflow import KubeflowJob, Notes, Raw
-from disttrain.convert.programs import rewrite
+from disttrain.convert.references import rewrite
 from disttrain.convert.roles import Role
 
 KEY_VARIABLES = {"access_id": "OSS_ACCESS_KEY_ID", "access_key": "OSS_ACCESS_KEY_SECRET"}

@@ -1,10 +1,11 @@
 """Gives a user's program the surroundings that Kubeflow gave it."""
 
 import re
-from collections.abc import Callable
 
 from disttrain.convert.kubeflow import KubeflowJob, Notes, Raw
+from disttrain.convert.references import declare_ports, redirect_hosts
 from disttrain.convert.roles import Role
+from disttrain.environment import HOST_VARIABLE
 
 # Kubeflow's came last, and so won over a template's. Ours cannot be overridden either.
 _RENDEZVOUS = "(PET_)?MASTER_(ADDR|PORT)|RANK|WORLD_SIZE|PET_NODE_RANK|PET_NNODES"
@@ -28,52 +29,30 @@ def program_fields(job: KubeflowJob, roles: list[Role], notes: Notes) -> Raw:
         reserved += "|WORKER_(ADDRS|PORT)"
         fields["workerPort"] = roles[-1].port
     for role in roles:
-        _redirect(job, role, f"{job.name}-{roles[0].name}-0", notes)
+        redirect_hosts(job, role, f"{job.name}-{roles[0].name}-0", notes)
         _set_variables(role, variables, reserved, notes)
         _keep_identity(role, notes)
+    declare_ports(roles)
     return fields
 
 
-def rewrite(container: Raw, change: Callable[[str], str]) -> bool:
-    """Change every text in which Kubernetes expands `$(NAME)`, and say whether any differs."""
-    before = repr(container)
-    for field in container.keys() & {"command", "args"}:
-        container[field] = list(map(change, container[field]))
-    for variable in container.get("env", []):
-        if isinstance(variable.get("value"), str):
-            variable["value"] = change(variable["value"])
-    return repr(container) != before
-
-
 def _torchrun_variables(job: KubeflowJob, notes: Notes) -> dict[str, str]:
-    elastic = job.spec.elastic_policy
-    if elastic:
+    # With --rdzv-backend, torchrun would tell its peers a host name that they cannot look up.
+    variables = {"PET_LOCAL_ADDR": f"$({HOST_VARIABLE})"}
+    if elastic := job.spec.elastic_policy:
+        variables["PET_RDZV_ENDPOINT"] = "$(MASTER_ADDR):$(MASTER_PORT)"
         notes.add(
             "spec.elasticPolicy", "the job keeps a fixed size, and all ranks restart together"
         )
     processes = str((elastic and elastic.n_proc_per_node) or job.spec.nproc_per_node or "")
     if processes in ("", "1"):
-        return {"PET_NPROC_PER_NODE": processes} if processes else {}
+        return variables | ({"PET_NPROC_PER_NODE": processes} if processes else {})
     if processes.isdecimal():
         notes.add(
             "nprocPerNode", "WORLD_SIZE counts pods, until torchrun sets it for its processes"
         )
     # As torchrun would, if we did not size this for one process a pod.
-    return {"PET_NPROC_PER_NODE": processes, "OMP_NUM_THREADS": "1"}
-
-
-def _redirect(job: KubeflowJob, role: Role, master: str, notes: Notes) -> None:
-    """Kubeflow's host names follow from the job's name, so users write them out."""
-    domain = rf"(\.{re.escape(job.metadata.namespace or '')}|\.[\w-]+(?=\.svc\b))?(\.svc\b[\w.]*)?"
-    # After one slash it is a folder; after two, a host.
-    host = re.compile(rf"(?<![\w.-])(?<![^/]/)(?<!^/){re.escape(master)}{domain}(?![\w.-])")
-    if rewrite(role.trainer, lambda text: host.sub("$(MASTER_ADDR)", text)):
-        notes.add(role.field, f"the host name {master} became $(MASTER_ADDR)")
-    for match in re.finditer(rf"{re.escape(job.name)}-(master|worker)-\d+", repr(role.pod)):
-        notes.add(role.field, f"it names {match[0]}, and no host will have that name")
-    for sidecar in role.pod["containers"][1:]:
-        lost = f"{role.field}: RANK, MASTER_ADDR and their kin in container {sidecar['name']}"
-        notes.left_out(lost, "only the main container gets them")
+    return variables | {"PET_NPROC_PER_NODE": processes, "OMP_NUM_THREADS": "1"}
 
 
 def _set_variables(role: Role, variables: dict[str, str], reserved: str, notes: Notes) -> None:
@@ -88,6 +67,9 @@ def _set_variables(role: Role, variables: dict[str, str], reserved: str, notes: 
         {"name": name, "value": text} for name, text in variables.items() if name not in written
     ]
     role.trainer["env"] = kept + added
+    for sidecar in role.pod["containers"][1:]:
+        lost = f"{role.field}: RANK, MASTER_ADDR and their kin in container {sidecar['name']}"
+        notes.left_out(lost, "only the main container gets them")
 
 
 def _keep_identity(role: Role, notes: Notes) -> None:

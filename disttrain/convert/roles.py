@@ -68,6 +68,8 @@ def read_roles(job: KubeflowJob, document: Document, at: FieldPath, notes: Notes
 
 def _checked(source: Replicas, document: Document, at: FieldPath, field: str, notes: Notes) -> Raw:
     template: Raw = overlay(None, source.template)
+    for name in template.keys() & {"apiVersion", "kind"}:  # of a Pod that was pasted in
+        del template[name]
     if isinstance(metadata := template.get("metadata"), dict):
         for name in sorted(metadata.keys() - {"labels", "annotations"}):
             del metadata[name]

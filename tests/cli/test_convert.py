@@ -106,6 +106,41 @@ def test_an_xgboost_job_finds_its_peers():
     assert (port["port"], offers) == (91, [True, False, False])
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["torchrun", "--master_port", "29400"],
+        ["sh", "-c", "torchrun --master-addr=$MASTER_ADDR --master-port=29400"],
+        ["sh", "-c", "export MASTER_PORT=29400; accelerate launch"],
+        ["sh", "-c", 'torchrun --rdzv_endpoint "${MASTER_ADDR}":29400'],
+        ["torchrun", "--rdzv-endpoint=old-master-0:29400"],
+    ],
+)
+def test_a_port_that_the_command_names_reaches_the_master(words):
+    job, _ = convert(kubeflow({"Master": role(), "Worker": role(command=words)}))
+    service = pods.render(job, "ours")[1]
+    assert [port["port"] for port in service["spec"]["ports"]] == [23456, 29400]
+
+
+def test_an_elastic_jobs_torchrun_knows_where_to_meet():
+    job, _ = convert(kubeflow({"Worker": role(2)}, elasticPolicy={"rdzvBackend": "c10d"}))
+    found = environment(pod_specs(job)[1])
+    assert found["PET_RDZV_ENDPOINT"] == f"{found['MASTER_ADDR']}:23456"
+    assert found["PET_LOCAL_ADDR"] == found["DISTTRAIN_HOST"]
+
+
+def test_kubeflows_labels_are_translated_or_named():
+    spread = [{"labelSelector": {"matchLabels": {"training.kubeflow.org/job-name": "old"}}}]
+    index = {"fieldRef": {"fieldPath": "metadata.labels['training.kubeflow.org/replica-index']"}}
+    worker = role(2, {"topologySpreadConstraints": spread}, env=[{"name": "I", "valueFrom": index}])
+    worker["template"] |= {"apiVersion": "v1", "kind": "Pod"}  # as Kubeflow's older examples have
+    job, notes = convert(kubeflow({"Worker": worker}))
+    pod = pods.render(job, "ours")[-1]
+    (constraint,) = pod["spec"]["topologySpreadConstraints"]
+    assert constraint["labelSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert "training.kubeflow.org/replica-index, which no pod will have" in notes
+
+
 def test_a_converted_job_runs_here_with_its_references_expanded(tmp_path):
     words = [
         "sh",
@@ -135,10 +170,12 @@ def test_the_run_policy(spec, policy, expected):
 
 
 def test_a_job_in_a_queue_is_not_left_suspended():
-    labels = {"labels": {"kueue.x-k8s.io/queue-name": "gpus", "team": "a"}}
+    priority = {"kueue.x-k8s.io/priority-class": "high"}
+    labels = {"labels": {"kueue.x-k8s.io/queue-name": "gpus", "team": "a"} | priority}
     job, _ = convert(kubeflow({"Master": role()}, metadata=labels, runPolicy={"suspend": True}))
     assert (job.spec.run_policy.queue, job.spec.run_policy.suspend) == ("gpus", False)
     assert job.metadata.labels == {"team": "a"}
+    assert priority.items() <= pods.render(job, "ours")[-1]["metadata"]["labels"].items()
 
 
 def test_every_field_that_is_left_behind_is_named():
