@@ -15,7 +15,6 @@ checked, and the signature is not.
 import argparse
 import json
 import struct
-import threading
 import uuid
 from dataclasses import dataclass
 from email.utils import formatdate
@@ -27,6 +26,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from odps.tunnel.checksum import Checksum
 from odps.tunnel.io.types import arrow_type_to_odps_type, odps_type_to_arrow_type
+
+from tests.support.serving import InBackground
 
 PROJECT = "project"
 KEY_ID, KEY_SECRET = "odps-test-key", "odps-test-secret"
@@ -50,7 +51,7 @@ class _Data:
     modified: int
 
 
-class OdpsServer(ThreadingHTTPServer):
+class OdpsServer(InBackground, ThreadingHTTPServer):
     def __init__(self, host="127.0.0.1", port=0):
         super().__init__((host, port), _Handler)
         self.env = {
@@ -65,14 +66,6 @@ class OdpsServer(ThreadingHTTPServer):
         self.describes = True  # whether the key may read tables' metadata
         self.served = []  # (rows, columns) of each reply
         self._clock = 1_700_000_000
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def put(self, name, table, partition=""):
         """Create or overwrite a table, or a partition such as `ds=1,region=eu`."""

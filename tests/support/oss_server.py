@@ -31,6 +31,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from tests.support import oss_server_auth as auth
 from tests.support.oss_server_api import Api, Reply, error_reply
 from tests.support.oss_server_objects import Objects
+from tests.support.serving import InBackground
 
 BUCKET = "bucket"
 FAULTS = {
@@ -52,7 +53,7 @@ def client_env(endpoint, *, sts=False):
     return env | ({"OSS_SESSION_TOKEN": auth.STS_TOKEN} if sts else {})
 
 
-class OssServer(ThreadingTCPServer):
+class OssServer(InBackground, ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 128
@@ -70,14 +71,6 @@ class OssServer(ThreadingTCPServer):
         self._random = random.Random(seed)
         self.inject()
         self.reset_stats()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def inject(self, latency=0.0, **shares):
         """Delay each request by `latency` seconds and deal each of FAULTS to a share of them."""
