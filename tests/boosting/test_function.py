@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from sklearn import metrics
 from sklearn.datasets import load_diabetes
 
 from disttrain.reports import Ending
@@ -123,3 +124,76 @@ def test_xgboost_train_takes_the_validation_matrix(tmp_path):
     """
     spec = function_job(tmp_path, code, label="amount", features=FEATURES, validationFraction=0.2)
     assert trained(spec)[1]["rounds"] == 3
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (
+            "job.evaluate([0], [0], 'mae')",
+            "job.evaluate(mae) together, but rank 1 did not; it retu",
+        ),
+        ("job.load_checkpoint()", "job.load_checkpoint together, but rank 1 did not"),
+        ("job.dataset().to_dmatrix()", "job.dataset('train').to_dmatrix together"),
+        ("xgboost.DMatrix([[1]])", "rank 0 is in DMatrix() at train.py:3; rank 1 has returned"),
+        (
+            "job.evaluate([0], [0], 'mae')\n  xgboost.DMatrix([[1]])",
+            "rank 0 is in evaluate() at train.py:3; rank 1 is in DMatrix() at train.py:4",
+        ),
+    ],
+)
+def test_a_call_on_one_rank_only_is_named(tmp_path, call, words):
+    spec = function_job(tmp_path, f"def main(job):\n  if job.rank == 0: {call}", label="bought")
+    assert words in refusal(spec | {"runPolicy": {"stallTimeoutSeconds": 3}})
+
+
+def test_categories_of_each_ranks_own_are_refused(tmp_path):
+    code = """
+        def main(job):
+            frame = job.dataset().to_pandas()
+            towns = frame[["town"]].astype("category")
+            return xgboost.train({}, xgboost.DMatrix(towns, frame.amount, enable_categorical=True))
+    """
+    assert "different columns or categories" in refusal(function_job(tmp_path, code, 30))
+
+
+def test_evaluate_takes_weights_and_queries_and_a_rank_without_rows(tmp_path):
+    code = """
+        import numpy as np
+        def main(job):
+            rows = job.dataset().ignore(["score"]).to_pandas()
+            rows = rows[: 0 if job.rank == 2 else None]
+            tier = rows.tier.map({"low": 0, "mid": 1, "top": 2})
+            scores = np.eye(3)[rows.age % 3] if len(rows) else []
+            found = dict(
+                **job.evaluate(rows.member, rows.amount, "auc", weights=rows.age),
+                **job.evaluate(tier, scores, "accuracy", weights=[]),
+                **job.evaluate(tier, rows.age + rows.amount, "ndcg", queries=rows.member),
+            )
+            json.dump(found, open(f"{job.params['folder']}/{job.rank}.json", "w"))
+    """
+    spec = function_job(tmp_path, code, 90)
+    spec["xgboost"]["params"]["ndcg_exp_gain"] = False
+    run_job(spec)
+    found = json.loads((tmp_path / "0.json").read_text())
+    rows = people(90)[:60]
+    rows = rows.assign(tier=rows.tier.map({"low": 0, "mid": 1, "top": 2}))
+    queries = rows.groupby([rows.index // 30, "member"])
+    assert found == pytest.approx(
+        {
+            "auc": metrics.roc_auc_score(rows.member, rows.amount, sample_weight=rows.age),
+            "accuracy": metrics.accuracy_score(rows.tier, rows.age % 3),
+            "ndcg": np.mean([metrics.ndcg_score([q.tier], [q.age + q.amount]) for _, q in queries]),
+        },
+        abs=1e-4,
+    )
+
+
+def test_spare_classes_leave_the_labels_as_they_were(tmp_path):
+    code = """
+        def main(job):
+            params = {"objective": "multi:softprob", "num_class": 4}
+            return xgboost.train(params, job.dataset().to_dmatrix())
+    """
+    model, _ = trained(function_job(tmp_path, code, 200, 1, label="tier", features=["amount"]))
+    assert (model.predict(people(200)).prediction == people(200).tier).all()

@@ -1,5 +1,6 @@
 """The `xgboost.function` task: the user's code, inside the ready collective."""
 
+import hashlib
 import json
 import weakref
 from collections import defaultdict
@@ -7,12 +8,17 @@ from typing import Any
 
 import xgboost
 
-from disttrain.errors import SpecError
+from disttrain.errors import DataError, SpecError
 from disttrain.job.xgboost_params import OBJECTIVES
 from disttrain_worker.boosting.collective import joined
 from disttrain_worker.boosting.devices import device_params
 from disttrain_worker.boosting.matrices import Binning
-from disttrain_worker.boosting.model_files import FILES, feature_names
+from disttrain_worker.boosting.model_files import (
+    FILES,
+    booster_of,
+    feature_names,
+    stored_categories,
+)
 from disttrain_worker.boosting.task import publish_model
 from disttrain_worker.boosting.weighting import Weighting
 from disttrain_worker.features.examples import truth_of
@@ -20,6 +26,7 @@ from disttrain_worker.features.part import Part
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.functions.dataset import UserDataset
 from disttrain_worker.functions.job import UserJob
+from disttrain_worker.gang.peers import Peers
 from disttrain_worker.session import Session
 
 
@@ -33,6 +40,7 @@ class BoostingDataset(UserDataset):
 
         The training set's columns and bins apply to the validation set too.
         """
+        self._job._roll_call(f"job.dataset({self.name!r}).to_dmatrix")
         return self._job._matrix(self.name, self._part.materialize())
 
 
@@ -69,6 +77,7 @@ class BoostingJob(UserJob):
 
     def load_checkpoint(self) -> dict[str, Any]:
         """What was last saved; empty at the first start. Call it on every rank."""
+        self._roll_call("job.load_checkpoint")
         files = self._session.load_checkpoint(self._fingerprint) or {}
         state: dict[str, Any] = json.loads(files.pop("state.json", b"{}"))
         for name, model in files.items():
@@ -108,7 +117,9 @@ def run(session: Session) -> None:
     job = BoostingJob(session)
     with joined(session):
         booster = job._run()
-    session.gang.allgather(None)  # a model is published only if every rank got through
+    if hasattr(booster, "get_booster"):
+        booster = booster_of(booster)
+    _check_alike(booster, session.gang)
     if not session.is_master:
         return
     if booster is None:
@@ -120,3 +131,17 @@ def run(session: Session) -> None:
         publish_model(session, booster, signature, job._details())
     else:
         raise SpecError(f"the function returned a {type(booster).__name__}, not a Booster")
+
+
+def _check_alike(booster: object, peers: Peers) -> None:
+    """XGBoost trains without a word on columns or categories that differ between ranks."""
+    digest = None
+    if isinstance(booster, xgboost.Booster) and peers.world_size > 1:
+        columns = json.dumps([booster.feature_names, stored_categories(booster)])
+        digest = hashlib.sha256(columns.encode()).hexdigest()
+    digests = peers.allgather(digest)
+    if digests[0] and (odd := [r for r, d in enumerate(digests) if d not in (None, digests[0])]):
+        raise DataError(
+            f"ranks 0 and {odd[0]} trained on different columns or categories, which ruins the"
+            " model; use to_dmatrix(), or give every rank the same list of categories"
+        )

@@ -67,6 +67,23 @@ def model_files(booster: xgboost.Booster) -> dict[str, bytes]:
     return dict(zip(FILES, contents, strict=True))
 
 
+def booster_of(estimator: Any) -> xgboost.Booster:
+    """That of one of XGBoost's scikit-learn classes, marked so as to score as the class does."""
+    booster: xgboost.Booster = estimator.get_booster()
+    if best := booster.attr("best_iteration"):
+        booster = booster[: int(best) + 1]
+    booster.set_attr(missing=str(estimator.missing))
+    return booster
+
+
+def stored_categories(booster: xgboost.Booster) -> list[dict[str, Any]]:
+    """The names that XGBoost took from a frame, for each feature; or nothing."""
+    if "c" not in (booster.feature_types or []):
+        return []
+    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    return list(trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", []))
+
+
 def _stock_categories(features: Sequence[Feature]) -> dict[str, Any]:
     """What stock XGBoost recodes a pandas frame with."""
     columns: list[dict[str, Any]] = []

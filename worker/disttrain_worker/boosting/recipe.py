@@ -12,7 +12,7 @@ from disttrain.job.metric_names import METRICS, Problem, parse_metric
 from disttrain_worker.features import values
 from disttrain_worker.features.labels import Target
 from disttrain_worker.gang.peers import Reducer
-from disttrain_worker.metrics import Evaluator, Truth
+from disttrain_worker.metrics import Truth
 
 _OBJECTIVES = {
     Problem.BINARY: "binary:logistic",
@@ -79,15 +79,6 @@ def make_recipe(
         raise SpecError(f"xgboost.params.base_score: {objective} cannot predict {start}")
     params |= _constraints(params, names or [])
     return Recipe(params, watched, params.pop("subsample", 1.0), params.pop("seed", seed))
-
-
-def evaluator_for(params: Mapping[str, Any], reducer: Reducer) -> Evaluator:
-    defaults = {
-        "mphe": params.get("huber_slope", 1.0),
-        "quantile": params.get("quantile_alpha", 0.5),
-        "tweedie-nloglik": params.get("tweedie_variance_power", 1.5),
-    }
-    return Evaluator(reducer, defaults, params.get("ndcg_exp_gain", True))
 
 
 def check_labels(params: Mapping[str, Any], label: Any) -> None:

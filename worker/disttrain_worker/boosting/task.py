@@ -20,6 +20,7 @@ from disttrain_worker.boosting.weighting import Weighting
 from disttrain_worker.features.examples import open_examples, truth_of
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.features.values import blaming
+from disttrain_worker.metrics import evaluator_for
 from disttrain_worker.metrics.mistakes import mistakes
 from disttrain_worker.session import Session
 
@@ -61,7 +62,7 @@ def run(session: Session) -> None:
                 binning.matrix(part, in_memory=in_memory, padding=padding), truths[name]
             )
         weighting.attach(rows["train"].matrix)
-        evaluate = recipes.evaluator_for(recipe.params, reducer)
+        evaluate = evaluator_for(recipe.params, reducer)
         booster, history = Training(session, task, recipe, weighting, rows, evaluate).run()
         scores = {name: rows.pop(name).scores(booster) for name in reversed(parts)}
         if not all(np.isfinite(values).all() for values in scores.values()):

@@ -3,16 +3,17 @@
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from disttrain.errors import SpecError
 from disttrain.reports import Progress
 from disttrain_worker.features.examples import Examples, open_examples
 from disttrain_worker.features.part import Part
+from disttrain_worker.functions.evaluating import evaluate
 from disttrain_worker.functions.loading import load_function
 from disttrain_worker.functions.reported import Reported
-from disttrain_worker.metrics import Evaluator, Truth
+from disttrain_worker.gang.roll_call import RETURN, RollCall
+from disttrain_worker.metrics import evaluator_for
 from disttrain_worker.session import Session
 
 
@@ -27,6 +28,7 @@ class UserJob:
         self._function = load_function(function)
         self._examples: Examples | None = None
         self._reported = Reported()
+        self._roll_call = RollCall(session.gang)
         if data := session.spec.data:
             listings = session.list_inputs(train=data.train, validation=data.validation)
             self._examples = open_examples(data, listings, session.gang, self.seed, lazy=True)
@@ -39,10 +41,20 @@ class UserJob:
             Progress(stage="training", step=step, total=total, metrics=self._reported.latest)
         )
 
-    def evaluate(self, labels: ArrayLike, scores: ArrayLike, *metrics: str) -> dict[str, float]:
-        """Metrics such as `auc` over all ranks' rows together. Call it on every rank."""
-        truth = Truth(np.asarray(labels, np.float32))
-        return Evaluator(self._session.gang)(metrics, truth, np.asarray(scores, np.float32))
+    def evaluate(
+        self,
+        labels: ArrayLike,
+        scores: ArrayLike,
+        *metrics: str,
+        weights: ArrayLike | None = None,
+        queries: ArrayLike | None = None,
+    ) -> dict[str, float]:
+        """Metrics such as `auc` over all ranks' rows together. Call it on every rank.
+
+        `weights` and `queries`, like the rest, have one value for each of this rank's rows.
+        """
+        evaluator = evaluator_for(self.params, self._session.gang)
+        return evaluate(evaluator, self._roll_call, metrics, labels, scores, weights, queries)
 
     @property
     def checkpoint_due(self) -> bool:
@@ -62,7 +74,11 @@ class UserJob:
 
     def _run(self) -> Any:
         self._session.watchdog.report(Progress(stage="training"))
-        return self._function.call(self)
+        waiting = self._session.watchdog.watch_for_deadlock()
+        result = self._function.call(self)
+        waiting.returned = True
+        self._roll_call(RETURN)  # a model is published only if every rank got through
+        return result
 
     def _details(self) -> dict[str, Any]:
         rows = self._examples.rows if self._examples else {}

@@ -15,12 +15,13 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from disttrain.reports import Ending, Outcome, Progress, heartbeat_seconds
-from disttrain.restarts import stalled
+from disttrain.stalls import stalled
+from disttrain_worker.gang.deadlock import PATIENCE_SECONDS, Waiting, deadlock
 from disttrain_worker.gang.trouble import Interrupted, peer_lost
 
 TICK_SECONDS = 0.2
 SAVING_SECONDS = 25.0  # within Kubernetes' default grace period
-_PULSE, _FAREWELL = b".", b"!"
+_FAREWELL = b"!"  # all that rank 0 ever sends. A pulse is a line: where the rank is stuck, if it is
 
 
 class Watchdog:
@@ -31,6 +32,9 @@ class Watchdog:
         self._end = end
         self._links: Mapping[int, socket.socket] = {}
         self._silence: dict[int, float] = {}
+        self._waiting: Waiting | None = None
+        self._place = ""
+        self._pulses: dict[int, bytes] = {}  # the last whole one, and the start of the next
         self._progress = Progress(stage="starting")
         self._selector = selectors.DefaultSelector()
         self._alarmed = threading.Event()
@@ -55,6 +59,11 @@ class Watchdog:
             self._silence = dict.fromkeys(links, 0.0)
         for rank, link in links.items():
             self._selector.register(link, selectors.EVENT_READ, rank)
+
+    def watch_for_deadlock(self) -> Waiting:
+        """From here on, a user's code decides which calls the ranks make."""
+        self._waiting = Waiting(min(PATIENCE_SECONDS, self._stall_seconds))
+        return self._waiting
 
     def report(self, progress: Progress) -> None:
         self._progress = progress
@@ -91,7 +100,7 @@ class Watchdog:
         for link in self._links.values():
             with suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
-        if trouble.ending is not Ending.STALLED:  # a frozen peer never lets the main thread go
+        if trouble.ending not in (Ending.STALLED, Ending.FATAL):  # those never let it go
             self._unprotected.wait(SAVING_SECONDS)
         self._end(trouble)
 
@@ -108,20 +117,21 @@ class Watchdog:
                 self._speak(progress)
             # Time in which this very process stood still says nothing about the others.
             elapsed, ticked = min(now - ticked, 2 * TICK_SECONDS), now
-            if trouble := self._listen() or self._count_silence(elapsed):
+            trouble = self._listen() or self._count_silence(elapsed) or self._find_deadlock(elapsed)
+            if trouble:
                 return trouble
 
     def _speak(self, progress: Progress) -> None:
         if self._rank:
-            self._tell(_PULSE)
+            self._tell(f"{self._place}\n".encode(errors="replace"))
         else:
             with suppress(OSError):
                 os.write(1, f"{progress.to_line()}\n".encode())
 
-    def _tell(self, byte: bytes) -> None:
+    def _tell(self, message: bytes) -> None:
         for link in self._links.values():
             with suppress(OSError):
-                link.send(byte, socket.MSG_DONTWAIT)
+                link.send(message, socket.MSG_DONTWAIT)
 
     def _listen(self) -> Outcome | None:
         for key, _ in self._selector.select(TICK_SECONDS):
@@ -134,10 +144,12 @@ class Watchdog:
                     return Outcome(ending=Ending.TERMINATED)
             elif not heard:
                 return peer_lost(key.data)
-            elif _FAREWELL in heard:
-                self._finished = True
-            elif self._rank == 0:
+            elif self._rank:
+                self._finished = _FAREWELL in heard
+            else:
                 self._silence[key.data] = 0.0
+                lines = (self._pulses.get(key.data, b"") + heard).split(b"\n")
+                self._pulses[key.data] = b"\n".join(lines[-2:])
         return None
 
     def _count_silence(self, elapsed: float) -> Outcome | None:
@@ -147,6 +159,22 @@ class Watchdog:
                 message = stalled(rank, self._stall_seconds).message
                 return Outcome(ending=Ending.STALLED, message=message, culprit=rank)
         return None
+
+    def _find_deadlock(self, elapsed: float) -> Outcome | None:
+        if not (self._waiting and self._links):
+            return None
+        self._place = self._waiting.place(elapsed)
+        if self._rank or not self._place:
+            return None
+        # A rank that was stuck may have gone on, or frozen, since its last pulse.
+        recent = self._waiting.patience / 2
+        places = {
+            rank: self._pulses.get(rank, b"").rpartition(b"\n")[0].decode(errors="replace")
+            if silence < recent
+            else ""
+            for rank, silence in self._silence.items()
+        }
+        return deadlock({0: self._place} | places)
 
 
 def _forget_signals() -> None:

@@ -1,5 +1,5 @@
 """Metrics of a data set that is spread over ranks."""
 
-from disttrain_worker.metrics.evaluation import Evaluator, Truth
+from disttrain_worker.metrics.evaluation import Evaluator, Truth, evaluator_for
 
-__all__ = ["Evaluator", "Truth"]
+__all__ = ["Evaluator", "Truth", "evaluator_for"]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,3 +103,13 @@ class Evaluator:
             for k in np.flatnonzero(shares)
         ]
         return float(np.divide(sum(areas), shares.sum()))
+
+
+def evaluator_for(params: Mapping[str, Any], reducer: Reducer) -> Evaluator:
+    """One that heeds those of XGBoost's parameters that change what a metric means."""
+    defaults = {
+        "mphe": params.get("huber_slope", 1.0),
+        "quantile": params.get("quantile_alpha", 0.5),
+        "tweedie-nloglik": params.get("tweedie_variance_power", 1.5),
+    }
+    return Evaluator(reducer, defaults, params.get("ndcg_exp_gain", True))

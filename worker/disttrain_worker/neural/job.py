@@ -15,7 +15,6 @@ from disttrain_worker.functions.job import UserJob
 from disttrain_worker.gang.watchdog import SAVING_SECONDS
 from disttrain_worker.neural import randomness
 from disttrain_worker.neural.dataset import Encodings, TorchDataset
-from disttrain_worker.neural.roll_call import RollCall
 from disttrain_worker.neural.states import pack, unpack
 from disttrain_worker.session import Session
 
@@ -31,7 +30,6 @@ class TorchJob(UserJob):
         self.device = device
         self.epochs = task.epochs
         self._encodings = self._examples and Encodings(self._examples, {})
-        self._roll_call = RollCall(session.gang)
         self._protection = ExitStack()
         self._protected = self._stopping = False
 
