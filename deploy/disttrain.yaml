@@ -498,6 +498,13 @@ spec:
                     items:
                       minLength: 1
                       x-kubernetes-int-or-string: true
+                  allowUnseen:
+                    description: Columns in which nearly all categories may be new to the model, and count
+                      as missing.
+                    type: array
+                    items:
+                      minLength: 1
+                      x-kubernetes-int-or-string: true
                   csv:
                     description: Settles what a text file leaves ambiguous. Most files need none of it.
                     type: object

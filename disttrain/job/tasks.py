@@ -42,4 +42,6 @@ class PredictTask(Section):
     """The table to score: a file, folder, glob or table, or a list of them."""
     keep: list[Column] = []
     """Input columns to copy next to each prediction."""
+    allow_unseen: list[Column] = []
+    """Columns in which nearly all categories may be new to the model, and count as missing."""
     csv: CsvOptions = CsvOptions()

@@ -68,6 +68,31 @@ def test_labels_never_fail_the_job(tmp_path, model, change, labelled):
     assert len(predictions(tmp_path / "o")) == 100
 
 
+def test_a_numeric_label_that_cannot_be_read_costs_only_the_metrics(tmp_path):
+    frame = people(60)
+    train = saved(frame, tmp_path / "t.csv")
+    run_job(job(train, tmp_path / "m", replicas=1, label="amount", features=FEATURES))
+    expected = load_model(tmp_path / "m").predict(pd.concat([frame] * 2)).prediction
+    worded = saved(frame.assign(amount="soon"), tmp_path / "worded.csv")
+    typed = saved(frame, tmp_path / "t.parquet")
+    bare = saved(frame[FEATURES], tmp_path / "bare.parquet")
+    for tables, cause in [([train, worded], "'soon'"), ([typed, bare], "no column 'amount'")]:
+        log = run_job(predict_job(tmp_path / "m", tables, tmp_path / "o", 2))
+        assert cause in log.partition("No metrics")[2]
+        np.testing.assert_array_equal(predictions(tmp_path / "o").prediction, expected)
+
+
+def test_ndcg_has_the_gain_of_training(tmp_path):
+    frame = people(200).assign(query=lambda f: f.index // 10, grade=lambda f: f.age // 10)
+    table = saved(frame[["score", "query", "grade"]], tmp_path / "t.parquet")
+    params = {"ndcg_exp_gain": False}
+    run_job(job(table, tmp_path / "m", replicas=1, params=params, label="grade", group="query"))
+    run_job(predict_job(tmp_path / "m", table, tmp_path / "o", 2))
+    assert manifest(tmp_path / "o")["metrics"]["input"] == pytest.approx(
+        manifest(tmp_path / "m")["metrics"]["train"]
+    )
+
+
 def test_a_killed_job_goes_on_from_its_parts(tmp_path, model):
     frame = pd.concat([people(50_000)[FEATURES]] * 70, ignore_index=True).reset_index(names="id")
     spec = predict_job(model, saved(frame, tmp_path / "in.parquet"), tmp_path / "o", 1, ["id"])

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import xgboost
 
+from disttrain.errors import DataError
 from disttrain_worker.prediction import load_model
 from tests.support.ranks import run_job
 from tests.support.samples import job, saved, trained
@@ -48,3 +49,31 @@ def test_a_pickled_estimator_keeps_its_missing_value(tmp_path):
     joblib.dump(estimator, tmp_path / "m.joblib")
     predicted = load_model(tmp_path / "m.joblib").predict(frame).prediction
     np.testing.assert_array_equal(predicted, estimator.predict(frame))
+
+
+def test_a_pickled_estimator_stops_at_its_best_round(tmp_path):
+    frame, label = pd.DataFrame({"x": range(20)}), np.arange(20)
+    estimator = xgboost.XGBRegressor(early_stopping_rounds=3)
+    estimator.fit(frame, label, eval_set=[(frame, -label)], verbose=False)
+    joblib.dump(estimator, tmp_path / "m.joblib")
+    predicted = load_model(tmp_path / "m.joblib").predict(frame).prediction
+    np.testing.assert_array_equal(predicted, estimator.predict(frame))
+
+
+def test_the_training_file_read_by_pandas_scores_as_in_a_job(tmp_path):
+    lines = [
+        f"{n % 28 + 1:02}/02/2024;{'?' if n % 9 == 0 else f'{n},5'};{['TRUE', 'false', '?'][n % 3]}"
+        f";{n * 7 % 40}"
+        for n in range(90)
+    ]
+    train = tmp_path / "t.csv"
+    train.write_text("\n".join(["day;price;paid;y", *lines]))
+    model, _ = trained(job(train, tmp_path / "m", replicas=1, label="y"))
+    run_job({"predict": {"model": tmp_path / "m", "input": train}, "output": tmp_path / "p"})
+    expected, frame = pd.read_parquet(tmp_path / "p/predictions"), pd.read_csv(train, sep=";")
+    pd.testing.assert_frame_equal(model.predict(frame), expected)
+    pd.testing.assert_frame_equal(model.predict(frame[4:5]), expected[4:5])  # 05/02/2024
+    mixed = frame.assign(paid=[True, False, "?"] * 30).astype({"day": "category"})
+    pd.testing.assert_frame_equal(model.predict(mixed), expected)
+    with pytest.raises(DataError, match="row 3 of the frame: 'dear' in column 'price'"):
+        model.predict(frame.assign(price=frame.price.mask(frame.index == 2, "dear")))

@@ -105,3 +105,10 @@ def test_unusable_options_are_refused(options):
 def test_adult_is_the_same_as_csv_and_as_parquet(public_data, part):
     expected = pq.read_table(public_data / f"adult/{part}.parquet").to_pydict()
     assert read_table(public_data / f"adult/{part}.csv", 3).to_pydict() == expected
+
+
+@pytest.mark.parametrize("option", ["ignore", "required"])
+def test_a_misspelt_name_is_told_before_the_rows_are_read(write, option):
+    first = write("id,price\n" + "1,2\n" * 99 + "a row that is cut short\n", "a.csv")
+    with pytest.raises(DataError, match="no column 'prize'; did you mean 'price'"):
+        read_table(first, 3, **{option: ["prize"]})

@@ -72,13 +72,23 @@ class Feature(Record):
             codes[key] = None if key in codes else code
         return codes
 
+    @cached_property
+    def _by_folded_key(self) -> dict[str, int | None]:
+        """Empty where letter case tells any two categories apart."""
+        codes = {key.casefold(): code for key, code in self._by_key.items()}
+        return codes if len(codes) == len(self._by_key) else {}
+
+    def _respelt(self, name: str) -> int | None:
+        key = arrow.spelling_key(name)
+        return self._by_key.get(key, self._by_folded_key.get(key.casefold()))
+
     def _codes(self, values: pa.Array) -> NDArray[np.float32]:
         names, indices = arrow.distinct(values)
         codes = pc.index_in(names, self._vocabulary)
         if codes.null_count:
             missed = codes.is_null()
             respelt = [
-                self._by_key.get(arrow.spelling_key(name)) if name is not None else None
+                self._respelt(name) if name is not None else None
                 for name in names.filter(missed).to_pylist()
             ]
             codes = pc.replace_with_mask(codes, missed, pa.array(respelt, codes.type))

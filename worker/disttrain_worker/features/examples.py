@@ -18,6 +18,7 @@ from disttrain_worker.features.part import Part
 from disttrain_worker.features.queries import whole_queries
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.features.survey import survey_features
+from disttrain_worker.features.unseen import check_validation
 from disttrain_worker.features.values import is_text
 from disttrain_worker.gang.star import Gang
 from disttrain_worker.metrics import Truth
@@ -46,6 +47,8 @@ class Examples:
         roles = (data.label, data.weight, data.group)
         columns = [name for name in train.schema.names if name not in roles]
         features = survey_features(train, columns, data.categorical, self.gang)
+        if data.validation:
+            check_validation(features, self.parts["validation"], data.categorical, self.gang)
         return Signature.of(features, target, train.schema)
 
     def _survey_target(self, train: Part, problem: Problem | None) -> Target:
@@ -102,6 +105,7 @@ def open_examples(
         gang,
         csv=data.csv,
         columns=data.features and [*data.features, *roles],
+        required=[*roles, *(n for n in data.categorical if not data.features)],
         ignore=data.ignore,
         categorical=[*data.categorical, *filter(None, [data.group])],
     )

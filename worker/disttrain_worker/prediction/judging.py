@@ -7,15 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from disttrain.errors import DataError
-from disttrain.job.metric_names import STANDARD_METRICS, Problem
-from disttrain_worker.features.labels import Target
+from disttrain.job.metric_names import STANDARD_METRICS
 from disttrain_worker.features.part import Part
 from disttrain_worker.features.queries import whole_queries
-from disttrain_worker.features.values import blaming, numbers
+from disttrain_worker.features.values import as_numpy, blaming, numbers
 from disttrain_worker.gang.star import Gang
 from disttrain_worker.metrics import Evaluator, Truth
 from disttrain_worker.metrics.mistakes import mistakes
-from disttrain_worker.prediction.model import Scores
+from disttrain_worker.prediction.model import Model, Scores
 from disttrain_worker.tables import Dataset, Shard, find_column
 
 log = logging.getLogger(__name__)
@@ -24,8 +23,10 @@ log = logging.getLogger(__name__)
 class Judge:
     """Keeps the label, weight and score of each labelled row."""
 
-    def __init__(self, target: Target, shard: Shard) -> None:
-        self._target = target
+    def __init__(self, model: Model, shard: Shard, problem: str | None) -> None:
+        """`problem` is why the shard lacks the label, although the input may have it."""
+        self._target = target = model.signature.target
+        self._exponential_gain = model.exponential_gain
         self._shard = shard
         self._label, self._weight, self._group = (
             name and find_column(shard.schema.names, name)
@@ -34,11 +35,16 @@ class Judge:
         self.has_labels = bool(self._label and (self._group or not target.group))
         self._kept: list[tuple[Scores, Scores, Scores]] = []
         self._queries: list[pa.Array] = []
-        self._problem: str | None = None
+        self._problem = problem
 
     def see(self, batch: pa.RecordBatch, scores: Scores, first_row: int) -> None:
         if not (self.has_labels and self._label) or self._problem:
             return
+        if scores.ndim == 2 and not self._target.classes:
+            self._problem = "the model gives several values for each row"
+            return
+        if scores.shape[1:] == (2,):
+            scores = scores[:, 1]
         try:
             with blaming(self._label, self._shard, first_row):
                 labels = self._target.encode(batch[self._label])
@@ -49,19 +55,18 @@ class Judge:
             return
         known = ~np.isnan(labels) & (weights >= 0)
         if self._group:
-            known &= batch[self._group].is_valid().to_numpy(zero_copy_only=False)
+            known &= ~as_numpy(batch[self._group].is_null(nan_is_null=True))
             self._queries.append(batch[self._group].filter(known))
         self._kept.append((labels[known], weights[known], scores[known]))
 
     def verdict(self, gang: Gang) -> tuple[int, dict[str, Any]]:
         """How many rows have a label, and what the manifest says of them. Collective."""
-        if not self.has_labels:
-            return 0, {}
         if problem := next(filter(None, gang.allgather(self._problem)), None):
             log.info("No metrics: %s", problem)
+        if problem or not self.has_labels:
             return 0, {}
         nothing = np.empty(0, np.float32)
-        many = self._target.problem is Problem.MULTICLASS
+        many = len(self._target.classes or []) > 2
         none = np.empty((0, len(self._target.classes or [])), np.float32) if many else nothing
         labels, weights, scores = map(
             np.concatenate, zip((nothing, nothing, none), *self._kept, strict=True)
@@ -71,7 +76,8 @@ class Judge:
         if self._group:
             truth, scores = self._by_query(truth, scores, gang)
         kind = self._target.problem
-        if not (metrics := Evaluator(gang)(STANDARD_METRICS[kind], truth, scores)):
+        evaluate = Evaluator(gang, exponential_gain=self._exponential_gain)
+        if not (metrics := evaluate(STANDARD_METRICS[kind], truth, scores)):
             return 0, {}
         return count, {"metrics": {"input": metrics}} | mistakes("input", kind, truth, scores, gang)
 

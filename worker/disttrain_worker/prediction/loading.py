@@ -111,10 +111,11 @@ def _with_numbered_features(
 def _unpickled(content: bytes, location: str) -> bytes:
     import joblib
 
+    from disttrain_worker.boosting.model_files import booster_of
+
     try:
         model = joblib.load(io.BytesIO(content))
-        booster = model.get_booster() if hasattr(model, "get_booster") else model
-        booster.set_attr(missing=str(getattr(model, "missing", "nan")))  # the wrapper's alone
+        booster = booster_of(model) if hasattr(model, "get_booster") else model
         return bytes(booster.save_raw("ubj"))
     except Exception as error:
         raise DataError(f"{location} is not a pickled XGBoost model: {error!r}") from None

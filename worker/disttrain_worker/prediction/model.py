@@ -1,6 +1,6 @@
 """A trained model that takes raw columns and answers in the original labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,9 +9,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from disttrain.errors import DataError
-from disttrain_worker.features.encoding import Block, encode_batches, match_columns
+from disttrain.job.data import CsvOptions
+from disttrain_worker.features.encoding import Block, encode
 from disttrain_worker.features.signature import Signature
-from disttrain_worker.tables import Dataset
+from disttrain_worker.features.unseen import Unseen
+from disttrain_worker.gang.peers import Alone
+from disttrain_worker.prediction.frames import rows_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,22 +31,25 @@ class Model:
     signature: Signature
     # The positive class's probability, a column for each class, or the predicted value.
     score: Callable[[Block], Scores]
+    exponential_gain: bool = True  # of NDCG, as in training
 
-    def predict(self, frame: "pd.DataFrame") -> "pd.DataFrame":
-        """`prediction` and `probability_<class>` for each row. Columns are matched by name."""
-        wanted = [feature.column for feature in self.signature.features]
-        labels = {str(label): label for label in frame.columns}
-        arrays = {}
-        for name in match_columns(wanted, list(labels)):
-            if frame[labels[name]].ndim > 1:
-                raise DataError(f"the frame has several columns named {name!r}")
-            try:
-                arrays[name] = pa.array(frame[labels[name]], from_pandas=True)
-            except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-                raise DataError(f"column {name!r} mixes kinds of values: {error}") from None
-        table = pa.table(arrays)
-        rows = Dataset.from_batches(table.schema, table.to_batches(1 << 16))
-        scores = [self.score(block) for block in encode_batches(self.signature.features, rows)]
+    def predict(
+        self,
+        frame: "pd.DataFrame",
+        *,
+        allow_unseen: Sequence[str] = (),
+        csv: Mapping[str, str] | None = None,
+    ) -> "pd.DataFrame":
+        """`prediction` and `probability_<class>` for each row. The options are a predict job's."""
+        rows = rows_of(frame, self.signature, CsvOptions.model_validate(csv or {}))
+        features = self.signature.features
+        unseen, scores, start = Unseen(features), [], 0
+        for batch in rows.iter_batches():
+            block = encode(features, batch, rows, start)
+            unseen.see(batch, block)
+            scores.append(self.score(block))
+            start += batch.num_rows
+        unseen.check(Alone(), "the frame", allow_unseen, "list the column in `allow_unseen`")
         answer = self.columns(np.concatenate(scores) if scores else self.no_scores())
         return pa.table(answer).to_pandas().set_axis(frame.index)
 

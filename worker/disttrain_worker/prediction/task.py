@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from disttrain.errors import SpecError
+from disttrain.errors import DataError, SpecError
 from disttrain.job import PredictTask
 from disttrain_worker.features.encoding import encode, match_columns
+from disttrain_worker.features.unseen import Unseen
 from disttrain_worker.libraries import import_xgboost_alone
 from disttrain_worker.prediction.judging import Judge
 from disttrain_worker.prediction.loading import is_safetensors, open_model, read_model
@@ -24,17 +25,20 @@ def run(session: Session) -> None:
     content = gang.broadcast_bytes(read_model(task.model) if session.is_master else b"")
     if not is_safetensors(content):
         import_xgboost_alone()
-    model, shard = _open(session, task, content, session.list_inputs(input=task.input)["input"])
+    listing = session.list_inputs(input=task.input)["input"]
+    model, shard, judge = _open(session, task, content, listing)
     keep = list(dict.fromkeys(match_columns(task.keep, shard.schema.names)))
     answer = pa.table(model.columns(model.no_scores())).schema
     if taken := [name for name in keep if name in answer.names]:
         raise SpecError(f"predict.keep: the predictions have a column {taken[0]!r} of their own")
 
     writer = PartWriter(session, hashlib.sha256(content).hexdigest())
-    judge = Judge(model.signature.target, shard)
-    batches = _predictions(model, shard, keep, judge, writer.rows_done)
+    unseen = Unseen(model.signature.features)
+    batches = _predictions(model, shard, keep, judge, unseen, writer.rows_done)
     schema = pa.schema([*map(shard.schema.field, keep), *answer])
     files = writer.write(batches, schema, shard.total_rows)
+    fix = "list the column in predict.allowUnseen to score them as missing"
+    new = unseen.check(gang, "the input", task.allow_unseen, fix)
     labelled, verdict = judge.verdict(gang)
     session.own_rows = {"input": shard.num_rows}
     if session.is_master:
@@ -42,6 +46,7 @@ def run(session: Session) -> None:
             "model": {"location": task.model, "sha256": hashlib.sha256(content).hexdigest()},
             "classes": model.signature.target.classes,
             "rows": {"input": shard.total_rows} | ({"labelled": labelled} if verdict else {}),
+            "unseenCategories": new,
             "metrics": {},
         }
         session.publish(files, details | verdict)
@@ -49,44 +54,57 @@ def run(session: Session) -> None:
 
 def _open(
     session: Session, task: PredictTask, content: bytes, listing: Listing
-) -> tuple[Model, Shard]:
+) -> tuple[Model, Shard, Judge]:
     try:
         model = open_model(content, task.model)
     except UnnamedFeaturesError:
         shard = open_shard(listing, session.gang, csv=task.csv, text=task.keep)
         others = [*match_columns(task.keep, shard.schema.names), listing.default_label]
-        return open_model(
-            content, task.model, [f for f in shard.schema if f.name not in others]
-        ), shard
+        model = open_model(content, task.model, [f for f in shard.schema if f.name not in others])
+        return model, shard, Judge(model, shard, None)
     signature, target = model.signature, model.signature.target
     features = [feature.column for feature in signature.features]
+
+    def open_with(roles: list[str]) -> Shard:
+        return open_shard(
+            listing,
+            session.gang,
+            csv=task.csv,
+            columns=[*features, *task.keep],
+            optional=roles,
+            text=[
+                *(name for name in task.keep if find_column(features + roles, name) is None),
+                *(f.column for f in signature.features if f.kind == "category"),
+            ],
+            like=signature.table_schema,
+        )
+
     roles = [name for name in (target.column, target.weight, target.group) if name]
-    shard = open_shard(
-        listing,
-        session.gang,
-        csv=task.csv,
-        columns=[*features, *task.keep],
-        optional=roles,
-        text=[
-            *(name for name in task.keep if find_column(features + roles, name) is None),
-            *(f.column for f in signature.features if f.kind == "category"),
-        ],
-        like=signature.table_schema,
-    )
-    return model, shard
+    try:
+        shard, problem = open_with(roles), None
+    except DataError as error:
+        # Scores need no label. A fault in any other column is met again.
+        if not any(name.casefold() in str(error).casefold() for name in roles):
+            raise
+        shard, problem = None, str(error)
+    shard = shard or open_with([])
+    return model, shard, Judge(model, shard, problem)
 
 
 def _predictions(
-    model: Model, shard: Shard, keep: list[str], judge: Judge, done: int
+    model: Model, shard: Shard, keep: list[str], judge: Judge, unseen: Unseen, done: int
 ) -> Iterator[pa.RecordBatch]:
     features = model.signature.features
     columns = match_columns([feature.column for feature in features], shard.schema.names)
     end = 0
     for batch in shard.iter_batches():
         start, end = end, end + batch.num_rows
+        inputs = batch.select(columns)
+        block = encode(features, inputs, shard, start)
+        unseen.see(inputs, block)
         if end <= done and not judge.has_labels:
             continue
-        scores = model.score(encode(features, batch.select(columns), shard, start))
+        scores = model.score(block)
         judge.see(batch, scores, start)
         if end > done:
             rows = pa.record_batch({name: batch[name] for name in keep} | model.columns(scores))

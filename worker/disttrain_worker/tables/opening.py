@@ -27,6 +27,7 @@ def open_shard(
     csv: CsvOptions = _DETECT,
     columns: Sequence[str] | None = None,
     optional: Sequence[str] = (),
+    required: Sequence[str] = (),
     ignore: Sequence[str] = (),
     text: Sequence[str] = (),
     categorical: Sequence[str] = (),
@@ -38,12 +39,13 @@ def open_shard(
     (all, by default) and those of `optional` that exist, less `ignore`, under the table's own
     names and in its order. In text files, `text` columns stay exactly as written; `categorical`
     ones are text whatever they hold, without stray spaces and with `?` and its kin as nulls; and
-    those in `like` are read as they were in training.
+    those in `like` are read as they were in training. A text table that lacks a `required` column
+    is refused before it is read.
     """
     selection = Selection(columns, optional, ignore, partition_names(listing.partitions))
     like = pa.schema([]) if like is None else like
     planned = listing.plan[peers.rank] if listing.plan else None
-    request = Request(selection, csv, tuple(text), tuple(categorical), like, planned)
+    request = Request(selection, csv, tuple(text), tuple(categorical), like, planned, required)
     if listing.format == "sklearn":
         return open_bundled(listing.locations[0], peers, request)
     if listing.format == "odps":

@@ -15,7 +15,7 @@ from disttrain_worker.tables.columns import Names
 from disttrain_worker.tables.origins import Origins
 from disttrain_worker.tables.request import Request
 from disttrain_worker.tables.shard import Shard
-from disttrain_worker.tables.shares import gather
+from disttrain_worker.tables.shares import gather, own_bytes
 from disttrain_worker.tables.spool import Spool
 from disttrain_worker.tables.text.evidence import Evidence
 from disttrain_worker.tables.text.fields import NOT_UTF8, as_strings, split_fields
@@ -28,6 +28,7 @@ _TOTAL = r"(?i) *((grand )?totals?|summe|gesamt):? *"
 
 
 def open_csv(files: list[File], peers: Peers, request: Request) -> tuple[Shard, Origins]:
+    _check_names(files, peers, request)
     scan = Scan(files, peers, request)
     parser = scan.run(lambda: _Parser(request))
     reports = peers.allgather(parser.report(scan))
@@ -63,6 +64,26 @@ def open_csv(files: list[File], peers: Peers, request: Request) -> tuple[Shard, 
     return Shard(
         schema, spool.num_rows, scan.first_row, scan.total_rows, read, origins.locate
     ), origins
+
+
+def _check_names(files: list[File], peers: Peers, request: Request) -> None:
+    """A misspelt name is told from the headers, not after the whole table has been read."""
+    wanted = [*request.required, *request.selection.ignore]
+    first: list[Names] = []
+
+    def lacking() -> list[str]:
+        names = wanted
+        for span in own_bytes([file.size for file in files], peers, request.planned):
+            if names and not span.start:
+                text = Text(files[span.part], request.csv.encoding, 0)
+                header = read_layout(text, request.csv.delimiter).names
+                known = Names([*header, *request.selection.elsewhere], text.file.location)
+                first[:] = first or [known]
+                names = [name for name in names if known.find(name) is None]
+        return names
+
+    if wanted and (nowhere := set(wanted).intersection(*gather(peers, lacking))):
+        gather(peers, lambda: first and first[0].require(min(nowhere, key=wanted.index)))
 
 
 def _check_totals(reports: list[dict[str, Any]], files: int) -> None:
