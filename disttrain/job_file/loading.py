@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from disttrain.crd.schema import Schema, inlined
 from disttrain.errors import SpecError
 from disttrain.job import GROUP, KIND, Job
+from disttrain.job.spec import Metadata
 from disttrain.job_file import dialect
 from disttrain.job_file.overrides import Override
 from disttrain.job_file.problems import dotted, first_problem
@@ -22,8 +23,19 @@ _PASTED = {
     rb"[^:]*:?\xc2\xa0": "a no-break space stands here in place of a space",
     rb"```": "remove the ``` lines",
 }
+# The rest of what Kubernetes knows, as in the output of `kubectl get`.
+_OTHER_METADATA = re.compile(
+    "creationTimestamp|deletion(GracePeriodSeconds|Timestamp)|finalizers|generateName|generation"
+    "|managedFields|ownerReferences|resourceVersion|selfLink"
+)
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+class _WrittenMetadata(Metadata):
+    """A misspelt `namespace` must not send a job elsewhere."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 def load_jobs(file: BinaryIO, settings: Sequence[str] = (), name: str | None = None) -> list[Job]:
@@ -37,8 +49,10 @@ def load_jobs(file: BinaryIO, settings: Sequence[str] = (), name: str | None = N
         chosen = [document for document in ours if name in (None, _name_in(document))]
         jobs = [_job(document, overrides) for document in chosen]
     if not ours:
-        others = ", ".join(sorted({document.value["kind"] for document in documents}))
-        raise SpecError(f"{file.name}: holds no {KIND}" + (f", only {others}" if others else ""))
+        kinds = {document.value["kind"] for document in documents}
+        only = f", only {', '.join(sorted(kinds))}" if kinds else ""
+        hint = "; `disttrain convert` makes one" if kinds & {"PyTorchJob", "XGBoostJob"} else ""
+        raise SpecError(f"{file.name}: holds no {KIND}{only}{hint}")
     if not jobs:
         raise _choice(file, map(_name_in, ours))
     return jobs
@@ -113,6 +127,9 @@ def _job(document: dialect.Document, overrides: Sequence[Override]) -> Job:
         fields = override.applied_to(fields)
     fields = _without_nulls(fields, inlined(Job))
     fields.pop("status", None)  # as in the output of `kubectl get`
+    if isinstance(metadata := fields.get("metadata"), dict):
+        written = {k: v for k, v in metadata.items() if not _OTHER_METADATA.fullmatch(k)}
+        validated(_WrittenMetadata, written, document, ("metadata",), overrides)
     job = validated(Job, fields, document, (), overrides)
     # A local run reads the templates too, so their shape is no matter for the cluster alone.
     for name, template in job.spec.templates.items():

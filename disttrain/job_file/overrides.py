@@ -68,9 +68,14 @@ class Override:
 
 
 def _typed(text: str) -> Any:
-    """As in YAML, but a bare word may hold `*`, `#` and `: `, as globs and commands do."""
+    """As in YAML, but a bare word may hold `*`, `#` and `: `, as globs and commands do.
+
+    `y` and `no` stay words, since a shell would take off the quotes that YAML asks for.
+    """
     if not text.startswith(("[", "{", '"', "'")):
         value = dialect.plain_value(text)
+        if isinstance(value, bool) and text.lower() not in ("true", "false"):
+            return text
         if isinstance(value, float) and not math.isfinite(value):
             raise dialect.YamlError(1, f"{text} cannot be sent to a cluster; use a number")
         return value

@@ -122,7 +122,7 @@ def gpu_share(visible: str | None, rank: int, gpus: int) -> str:
 
 
 def check_runnable(spec: JobSpec) -> None:
-    if spec.torch:
+    if spec.torch or spec.graph:
         require("torch", _WORKER_LIBRARIES + _TORCH_LIBRARIES, "this job")
     elif spec.command is None:
         require("worker", _WORKER_LIBRARIES, "this job")

@@ -4,9 +4,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from disttrain import extras
+from disttrain.errors import JobError
 from disttrain.job import JobSpec
 from disttrain.local.controls import Clock
-from disttrain.local.launch import usable_cores
+from disttrain.local.launch import check_runnable, usable_cores
 from disttrain.local.verdict import Facts, judge
 from disttrain.reports import Ending, Outcome, Progress
 from disttrain.restarts import RankEnd
@@ -76,6 +78,13 @@ def test_a_night_of_progress_makes_a_short_log(capsys):
         display.progress(Progress(stage="fit", step=second, metrics={"auc": 0.5}), second)
     lines = capsys.readouterr().out.splitlines()
     assert lines[:2] == ["fit 0 auc=0.5", "fit 2 auc=0.5"] and 480 <= len(lines) < 540
+
+
+def test_a_graph_job_asks_for_the_torch_extra_before_it_starts(monkeypatch):
+    monkeypatch.setattr(extras, "find_spec", lambda module: None if module == "torch" else module)
+    check_runnable(WORKER)
+    with pytest.raises(JobError, match="needs torch; add the torch extra"):
+        check_runnable(JobSpec(graph={"partitioned": "parts"}, gnn={}, output="out"))
 
 
 def test_a_containers_quota_limits_the_cores(tmp_path):

@@ -65,6 +65,7 @@ def test_another_spelling_is_the_same_job(content):
     ("old", "new", "message"),
     [
         ("train:", "trian:", "7: spec.data.trian: unknown field; did you mean train?"),
+        ("income}", "income, namespce: a}", "3: metadata.namespce: unknown field; did you mean n"),
         ("replicas: 3", "run_policy: {}", "5: spec.run_policy: unknown field; did you mean runP"),
         (
             "replicas",
@@ -121,6 +122,7 @@ def test_what_pasting_left_is_pointed_out(content, hint):
 def test_files_that_hold_no_job():
     assert refusal("") == "job.yaml: holds no DistTrainingJob"
     assert refusal(SECRET) == "job.yaml: holds no DistTrainingJob, only Secret"
+    assert refusal("kind: PyTorchJob").endswith("; `disttrain convert` makes one")
     assert refusal("a,b\n1,2\n").startswith("job.yaml:1: a manifest is a mapping")
     assert refusal(CLEAN.encode("cp1252")).startswith("job.yaml:7: not UTF-8 text")
     assert "larger than 4 MiB" in refusal(b"#" * 5_000_000)

@@ -32,7 +32,8 @@ def load(*settings):
     [
         ("5", 5),
         ("1e-3", 0.001),
-        ("no", False),
+        ("false", False),
+        ("y", "y"),
         ("'5'", "5"),
         ("[auc, 2]", ["auc", 2]),
         ("{age: 1}", {"age": 1}),
