@@ -70,7 +70,7 @@ def latency(namespace):
 
 def beyond_memory(namespace):
     """A table three times the size of all ranks' memory limits, which the kernel enforces."""
-    replicas, limit_mib, width = 1, 800, 200
+    replicas, limit_mib, width = 2, 400, 200
     rows = 3 * replicas * limit_mib * 2**20 // (4 * width)
     claim = namespace.claim("work")
     shutil.copytree(generated.dense(rows, 16, width), claim / "train")

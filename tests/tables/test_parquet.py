@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from disttrain.errors import DataError, InputChangedError
+from disttrain_worker.tables import spool
 from disttrain_worker.tables.batches import BATCH_BYTES
+from disttrain_worker.tables.parquet import bands
 from tests.support.places import oss  # noqa: F401
 from tests.support.table_ranks import open_shards, read_table
 
@@ -113,6 +115,34 @@ def test_a_huge_row_group_streams(oss):  # noqa: F811
         assert oss.stats()["bytesServed"] < row * 16 + (12 << 20)
     assert row == 3_000_000
     assert oss.stats()["bytesServed"] < 1.01 * size
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_bands_of_columns_give_the_rows_that_pyarrow_reads(tmp_path, monkeypatch, ranks):
+    monkeypatch.setattr(bands, "BAND_BYTES", 20_000)
+    monkeypatch.setattr(bands, "batch_bytes", lambda _: 10_000)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 10_000)
+    rows = range(1000)
+    nested = {
+        "pair": [{"x": row / 2, "y": str(row)} for row in rows],
+        "list": [None if row % 7 == 0 else [row] * (row % 4) for row in rows],
+    }
+    columns = noise(1000, "abc") | nested | noise(1000, "defg")
+    path = save(tmp_path / "a.parquet", columns, row_group_size=700)
+    assert read_table(path, ranks).to_pydict() == pq.read_table(path).to_pydict()
+
+
+def test_arrow_holds_the_pages_of_one_band_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(bands, "BAND_BYTES", 4 << 20)
+    shard = open_shards(save(tmp_path / "a.parquet", noise(100_000, "abcdefghijklmnopqrst")))[0]
+    before = pa.total_allocated_bytes()
+    assert max(pa.total_allocated_bytes() for _ in shard.iter_batches()) - before < 20 << 20
+
+
+def test_a_wide_table_comes_in_long_batches(tmp_path):
+    columns = dict.fromkeys(map(str, range(2000)), np.zeros(4000, np.float32))
+    shard = open_shards(save(tmp_path / "a.parquet", columns))[0]
+    assert len(list(shard.materialize().iter_batches())) <= 2
 
 
 def test_a_long_repeated_text_is_decoded_a_little_at_a_time(tmp_path):

@@ -121,7 +121,9 @@ def _bin_starts(buckets: Buckets, bins: int) -> NDArray[np.bool_]:
     size = np.bincount(column, counts) / bins
     for _ in range(30):
         capped = np.minimum(counts, np.ceil(2 * size)[column])
-        size = np.bincount(column, capped) / bins
+        size, earlier = np.bincount(column, capped) / bins, size
+        if np.array_equal(size, earlier):
+            break
     first = np.diff(column, prepend=-1) > 0
     before = np.cumsum(capped) - capped
     middle = before - before[first][column] + capped / 2

@@ -53,7 +53,7 @@ def value_type(kind: pa.DataType) -> pa.DataType:
 
 
 def decoded(values: pa.Array) -> pa.Array:
-    return values.cast(value_type(values.type))
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -77,7 +77,16 @@ def is_number(kind: pa.DataType) -> bool:
 
 def numbers(values: pa.Array) -> NDArray[np.float32]:
     """NaN where a value is missing; seconds for times of day and durations."""
-    values = decoded(values)
+    if not pa.types.is_floating(values.type):
+        values = _castable(decoded(values))
+    if not pa.types.is_float32(values.type):
+        values = values.cast(pa.float32(), safe=False)
+    floats: NDArray[np.float32] = as_numpy(values)
+    refuse_any(np.isinf(floats), "holds an infinite number, or one beyond float32")
+    return floats
+
+
+def _castable(values: pa.Array) -> pa.Array:
     if is_instant(values.type):
         raise pa.ArrowTypeError("it holds dates, not numbers")
     if pa.types.is_time(values.type) or pa.types.is_duration(values.type):
@@ -91,9 +100,7 @@ def numbers(values: pa.Array) -> NDArray[np.float32]:
         if row >= 0:
             raise BadValueError(row, f"holds {values[row].as_py()!r}, where a number is needed")
         values = values.cast(pa.float64())
-    floats: NDArray[np.float32] = as_numpy(values.cast(pa.float32(), safe=False))
-    refuse_any(np.isinf(floats), "holds an infinite number, or one beyond float32")
-    return floats
+    return values
 
 
 def microseconds(values: pa.Array, zone: str | None = None) -> pa.Array:

@@ -5,21 +5,30 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 BATCH_BYTES = 8 << 20
+_COLUMN_BYTES = 16 << 10
+_WIDEST_BYTES = 128 << 20
 _MAX_WAITING = 256  # a batch of one row takes far more memory than its bytes
 
 
+def batch_bytes(columns: int) -> int:
+    """Every step pays for each column of each batch, so a wide table's batches must stay long."""
+    return min(max(columns * _COLUMN_BYTES, BATCH_BYTES), _WIDEST_BYTES)
+
+
 def rebatch(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The same rows in batches of at most about BATCH_BYTES, none of them empty."""
+    """The same rows in batches of at most about `batch_bytes`, none of them empty."""
     waiting: list[pa.RecordBatch] = []
     waiting_bytes = 0
     for batch in batches:
         if not batch.num_rows:
             continue
-        size = batch.nbytes
-        if waiting and waiting_bytes + size > BATCH_BYTES:
+        limit = batch_bytes(batch.num_columns)
+        size = batch.get_total_buffer_size()  # quick, but a slice counts as what it was cut from
+        size = size if size <= limit else batch.nbytes
+        if waiting and waiting_bytes + size > limit:
             yield _joined(waiting)
             waiting, waiting_bytes = [], 0
-        if size > BATCH_BYTES and batch.num_rows > 1:
+        if size > limit and batch.num_rows > 1:
             half = batch.num_rows // 2
             yield from rebatch([batch.slice(0, half)])
             yield from rebatch([batch.slice(half)])
@@ -28,7 +37,7 @@ def rebatch(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         waiting_bytes += size
         if len(waiting) == _MAX_WAITING:
             waiting = [_joined(waiting)]
-        if waiting_bytes >= BATCH_BYTES // 4:  # heavy enough not to be worth a copy
+        if waiting_bytes >= limit // 4:  # heavy enough not to be worth a copy
             yield _joined(waiting)
             waiting, waiting_bytes = [], 0
     if waiting:

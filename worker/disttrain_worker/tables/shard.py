@@ -32,7 +32,7 @@ class Shard:
     _locate: Callable[[int], str] = field(repr=False)
 
     def iter_batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        """The rows in order, in batches of at most about 8 MiB; columns keep the table's order."""
+        """The rows in order, in batches of bounded size; columns keep the table's order."""
         return rebatch(self._read(self.schema.names if columns is None else self._found(columns)))
 
     def select(self, names: Sequence[str]) -> Self:

@@ -28,6 +28,7 @@ class ScratchError(JobError):
 @dataclass(frozen=True)
 class _Spilled:
     schema: pa.Schema
+    columns: dict[str, tuple[int, pa.Schema]]  # each one's position, and a schema of it alone
     num_rows: int
     offsets: NDArray[np.int64]  # where each column starts, and the last one ends
 
@@ -51,7 +52,7 @@ class Spool:
     def append(self, batch: pa.RecordBatch) -> None:
         self.num_rows += batch.num_rows
         self._held.append(batch)
-        self._held_bytes += batch.nbytes
+        self._held_bytes += batch.get_total_buffer_size()
         if self._held_bytes <= MEMORY_BYTES:
             return
         try:
@@ -72,12 +73,12 @@ class Spool:
             return self._held[index] if names is None else self._held[index].select(names)
         spilled = self._spilled[index]
         fields, columns = [], []
-        for name in spilled.schema.names if names is None else names:
-            position = spilled.schema.get_field_index(name)
+        for name in spilled.columns if names is None else names:
+            position, alone = spilled.columns[name]
             start, end = spilled.offsets[position : position + 2].tolist()
             message = pa.py_buffer(os.pread(self._file.fileno(), end - start, start))
-            fields.append(spilled.schema.field(position))
-            columns.append(pa.ipc.read_record_batch(message, pa.schema(fields[-1:])).column(0))
+            fields.append(alone.field(0))
+            columns.append(pa.ipc.read_record_batch(message, alone).column(0))
         return batch_of(pa.schema(fields), columns, spilled.num_rows)
 
     def _spill(self, batch: pa.RecordBatch) -> None:
@@ -91,6 +92,8 @@ class Spool:
             while message:
                 message = message[self._file.write(message) :]
         schema = batch.schema
-        if self._spilled and schema.equals(self._spilled[-1].schema):
-            schema = self._spilled[-1].schema  # a wide table's schema is heavy: keep one
-        self._spilled.append(_Spilled(schema, batch.num_rows, np.array(offsets)))
+        if self._spilled and schema.equals((last := self._spilled[-1]).schema):
+            schema, columns = last.schema, last.columns  # a wide table's are heavy: keep one
+        else:
+            columns = {field.name: (at, pa.schema([field])) for at, field in enumerate(schema)}
+        self._spilled.append(_Spilled(schema, columns, batch.num_rows, np.array(offsets)))

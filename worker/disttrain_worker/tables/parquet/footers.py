@@ -27,19 +27,22 @@ def read_tail(file: File) -> bytes:
     return tail
 
 
-def parse_footer(file: File, tail: bytes) -> pq.ParquetFile:
+def parse_footer(file: File, tail: bytes) -> pq.ParquetReader:
     with decoding(file):
         return open_reader(pa.BufferReader(tail))
 
 
-def open_reader(source: object, **options: object) -> pq.ParquetFile:
-    return pq.ParquetFile(
+def open_reader(source: object, **options: object) -> pq.ParquetReader:
+    reader = pq.ParquetReader()  # ParquetFile would index every column in Python, each time
+    reader.open(
         source,
         pre_buffer=False,
+        arrow_extensions_enabled=True,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit="us",  # nanoseconds overflow at dates such as 9999-12-31
         **options,
     )
+    return reader
 
 
 @contextmanager

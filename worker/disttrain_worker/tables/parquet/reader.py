@@ -11,8 +11,8 @@ from disttrain_worker.gang.peers import Peers
 from disttrain_worker.storage import File
 from disttrain_worker.tables.ahead import REQUESTS, ahead
 from disttrain_worker.tables.origins import Origins
+from disttrain_worker.tables.parquet.bands import bands_of, decode
 from disttrain_worker.tables.parquet.footers import parse_footer, read_tail
-from disttrain_worker.tables.parquet.groups import decode, groups_of
 from disttrain_worker.tables.request import Request
 from disttrain_worker.tables.schemas import common_schema, decode_schema, encode_schema
 from disttrain_worker.tables.shard import Shard
@@ -49,13 +49,13 @@ def open_parquet(files: list[File], peers: Peers, request: Request) -> tuple[Sha
         wanted = pa.schema(map(schema.field, names))
         ends = ahead(lambda span: tails.get(span.part) or read_tail(files[span.part]), mine)
         pool = ThreadPoolExecutor(REQUESTS, "read-ahead")
-        groups = (
-            group
+        bands = (
+            band
             for span, tail in zip(mine, ends, strict=True)
-            for group in groups_of(files[span.part], tail, span, wanted, pool)
+            for band in bands_of(files[span.part], tail, span, wanted, pool)
         )
         try:
-            yield from decode(groups, wanted)
+            yield from decode(bands, wanted)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
