@@ -96,11 +96,6 @@ def restart_delay(fault: Fault, failures: int, backoff_limit: int) -> float | No
     return min(2.0 ** min(failures - 1, 16), MAX_DELAY_SECONDS)
 
 
-def stalled(rank: int, seconds: float) -> Cause:
-    message = f"rank {rank} gave no sign of life for {seconds:g} s"
-    return Cause(Fault.CRASH, rank, "Stalled", message)
-
-
 def _cause_of(end: RankEnd) -> Cause:
     rank, outcome = end.rank, end.outcome
     if outcome and outcome.ending is Ending.FATAL:

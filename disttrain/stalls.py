@@ -41,5 +41,6 @@ def patience_seconds(spec: JobSpec) -> int:
     return max(spec.run_policy.stall_timeout_seconds, _LEAST_PATIENCE_SECONDS)
 
 
-def stalled(rank: int, seconds: int) -> Cause:
-    return Cause(Fault.CRASH, rank, "Stalled", f"rank {rank} gave no sign of life for {seconds} s")
+def stalled(rank: int, seconds: float) -> Cause:
+    message = f"rank {rank} gave no sign of life for {seconds:g} s"
+    return Cause(Fault.CRASH, rank, "Stalled", message)

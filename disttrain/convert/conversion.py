@@ -14,14 +14,13 @@ from disttrain.convert.policy import KUEUE_LABELS, run_policy
 from disttrain.convert.programs import program_fields
 from disttrain.convert.references import translate_labels
 from disttrain.convert.roles import read_roles
-from disttrain.crd.schema import inlined
 from disttrain.errors import SpecError
 from disttrain.job import API_VERSION, KIND, Job
-from disttrain.job_file.dialect import Document, FieldPath, YamlError
+from disttrain.job_file.dialect import Document, YamlError
 from disttrain.job_file.loading import documents_of, validated
-from disttrain.job_file.problems import dotted, first_problem
 from disttrain.pods import check_for_cluster
 from disttrain.pods.templates import overlay
+from disttrain.problems import FieldPath, dotted, first_problem
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # the old job, keys and all
 
@@ -114,7 +113,7 @@ def _check(job: Raw, notes: Notes) -> None:
     try:
         check_for_cluster(Job.model_validate(job))
     except ValidationError as error:
-        path, problem = first_problem(error, inlined(Job), ())
+        path, problem = first_problem(error, Job)
         raise SpecError(f"as a {KIND}, {dotted(path)}: {problem}") from None
     except SpecError as error:
         notes.add("a cluster would refuse it", str(error))

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from disttrain.convert.kubeflow import Framework, KubeflowJob, Notes, Raw, Replicas
-from disttrain.job_file.dialect import Document, FieldPath, YamlError
+from disttrain.job_file.dialect import Document, YamlError
 from disttrain.job_file.loading import validated
-from disttrain.job_file.problems import dotted
 from disttrain.pods.gang import TRAINER
 from disttrain.pods.shape import TemplateShape
 from disttrain.pods.templates import overlay, trainer_of
+from disttrain.problems import FieldPath, dotted
 
 _OURS_IN_POD = {
     "hostname": "ranks find the master at MASTER_ADDR",

@@ -1,16 +1,15 @@
 """Field types that the sections of a job share."""
 
-import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+from disttrain.job.quantities import QUANTITY_PATTERN, parse_quantity
 from disttrain.locations import FILE_SCHEMES, TABLE_SCHEMES, check_location
 from disttrain.record import Record
 
 FUNCTION_PATTERN = r"^.+:[A-Za-z_][A-Za-z0-9_]*$"
 _TEXT = {"type": "string", "minLength": 1}
-_QUANTITY = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$"
 
 
 class Section(Record):
@@ -26,9 +25,8 @@ def _column_name(value: object) -> object:
 
 
 def _quantity(value: object) -> object:
-    if isinstance(value, int | float | str) and re.fullmatch(_QUANTITY, str(value)):
-        return value
-    raise ValueError(f"{value!r} is not a quantity such as 2, 0.5, 500m or 4Gi")
+    parse_quantity(value)
+    return value
 
 
 def _written_as(*forms: dict[str, Any], **notes: Any) -> WithJsonSchema:
@@ -45,7 +43,7 @@ Column = Annotated[
 Quantity = Annotated[
     int | float | str,
     BeforeValidator(_quantity),
-    _written_as({"type": "number", "minimum": 0}, {"type": "string", "pattern": _QUANTITY}),
+    _written_as({"type": "number", "minimum": 0}, {"type": "string", "pattern": QUANTITY_PATTERN}),
 ]
 FileLocation = Annotated[
     str,

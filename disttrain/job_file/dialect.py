@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-FieldPath = tuple[str | int, ...]
+from disttrain.problems import FieldPath
 
 MAX_DEPTH = 64
 MAX_VALUES = 200_000  # aliases can make a few lines stand for billions

@@ -14,8 +14,8 @@ from disttrain.job import GROUP, KIND, Job
 from disttrain.job.spec import Metadata
 from disttrain.job_file import dialect
 from disttrain.job_file.overrides import Override
-from disttrain.job_file.problems import dotted, first_problem
 from disttrain.pods.shape import TemplateShape
+from disttrain.problems import FieldPath, dotted, first_problem
 
 MAX_FILE_MIB = 4
 _PASTED = {
@@ -82,14 +82,14 @@ def validated(
     model: type[Model],
     value: Any,
     document: dialect.Document,
-    at: dialect.FieldPath,
+    at: FieldPath,
     overrides: Sequence[Override] = (),
 ) -> Model:
     """`value`, which stands at `at` in the document, as a `model`."""
     try:
         return model.model_validate_json(json.dumps(value), strict=True, by_name=False)
     except ValidationError as error:
-        path, problem = first_problem(error, inlined(model), at)
+        path, problem = first_problem(error, model, at)
     problem = f"{dotted(path)}: {problem}"
     if any(override.concerns(path) for override in overrides):
         raise SpecError(f"with --set, {problem}")

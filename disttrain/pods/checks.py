@@ -8,15 +8,14 @@ from pydantic import ValidationError
 from disttrain.errors import SpecError
 from disttrain.job import GROUP, Job, JobSpec
 from disttrain.job.gpus import check_one_each
+from disttrain.job.spec import NAME_PATTERN
 from disttrain.locations import Location
 from disttrain.pods.gang import TRAINER, Gang
 from disttrain.pods.pod import build_pod
 from disttrain.pods.shape import TemplateShape
 from disttrain.pods.variables import gpus_of, identity_variables
 from disttrain.pods.volumes import claims_in, outlives_pod
-
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_OBJECT_NAME = re.compile(rf"{_LABEL}(\.{_LABEL})*")
+from disttrain.problems import dotted, first_problem
 
 
 def check_for_cluster(job: Job) -> None:
@@ -25,7 +24,7 @@ def check_for_cluster(job: Job) -> None:
     _check_claims(spec)
     reserved = {variable["name"] for variable in identity_variables(gang, rank=0)}
     for field, template in spec.templates.items():
-        _check_shape(template, f"spec.{field}")
+        _check_shape(template, field)
         _check_overrides(template, reserved, f"spec.{field}")
     _check_gpus(gang)
     master = build_pod(gang, rank=0)
@@ -52,7 +51,7 @@ def _check_containers(trainer: dict[str, Any], *sidecars: dict[str, Any]) -> Non
 
 def _check_claims(spec: JobSpec) -> None:
     for claim in claims_in([*spec.read_by_all, *spec.read_by_master, spec.output]):
-        if not _OBJECT_NAME.fullmatch(claim):
+        if not re.fullmatch(NAME_PATTERN, claim):
             raise SpecError(f"pvc://{claim}: no claim can have that name")
 
 
@@ -69,17 +68,12 @@ def _check_gpus(gang: Gang) -> None:
         raise SpecError("spec.masterTemplate: either all ranks have a GPU or none has")
 
 
-def _check_shape(template: dict[str, Any], path: str) -> None:
+def _check_shape(template: dict[str, Any], field: str) -> None:
     try:
         TemplateShape.model_validate(template)
     except ValidationError as error:
-        first = error.errors()[0]
-        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])
-        problem = {
-            "extra_forbidden": "unknown field",
-            "model_type": "must be a mapping",
-        }.get(first["type"], first["msg"].removeprefix("Value error, "))
-        raise SpecError(f"{path}{''.join(steps)}: {problem}") from None
+        path, problem = first_problem(error, TemplateShape, ("spec", field))
+        raise SpecError(f"{dotted(path)}: {problem}") from None
 
 
 def _check_overrides(template: dict[str, Any], reserved: set[str], path: str) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from disttrain.pods.quantities import parse_quantity
+from disttrain.job.quantities import parse_quantity
 from disttrain.record import Record
 
 # A null removes a field of the layer below.

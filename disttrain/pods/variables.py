@@ -17,9 +17,9 @@ from disttrain.environment import (
 )
 from disttrain.job import JobSpec
 from disttrain.job.gpus import gpus_in
+from disttrain.job.quantities import parse_quantity
 from disttrain.locations import Location
 from disttrain.pods.gang import Gang
-from disttrain.pods.quantities import parse_quantity
 from disttrain.pods.templates import trainer_of
 from disttrain.pods.volumes import CLAIMS_FOLDER
 

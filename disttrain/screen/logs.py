@@ -56,3 +56,11 @@ class Log:
             self._held_at = now
         held = self._held or (self._of_worker and line.startswith(_LAST_WORDS))
         (self._held if held else self._ready).append(line)
+
+
+def tail_of(text: str) -> list[str]:
+    """The last lines of a whole log, less its progress."""
+    log = Log(of_worker=False)
+    for data in text.encode(), b"":
+        log.feed(data, now=0)
+    return list(log.tail)

@@ -1,20 +1,19 @@
 """Creates an attempt's objects, and says in the user's terms why the cluster would not."""
 
-import asyncio
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 
 from disttrain.errors import SpecError
 from disttrain.pods import Gang, WorkerImage, build_network_policy, build_pod, build_service
 from disttrain.pods.volumes import claims_in, claims_of
 from disttrain_operator.api import Api, ApiError
+from disttrain_operator.batches import in_batches
 from disttrain_operator.cache import Cache
 from disttrain_operator.planning.facts import Creation
 from disttrain_operator.resources import CLAIMS, NETWORK_POLICIES, PODS, SERVICES, Resource
 from disttrain_operator.views.endings import Trouble
 from disttrain_operator.views.objects import Raw, ServiceView
-
-_PODS_AT_ONCE = 32
 
 
 class RefusedError(Exception):
@@ -42,11 +41,7 @@ class Creator:
         gang = replace(gang, one_node=await self._needs_one_node(gang))
         # What one pod is refused for, all would be. So one goes ahead.
         await self._create_pod(gang, ranks[0])
-        for start in range(1, len(ranks), _PODS_AT_ONCE):
-            batch = (self._create_pod(gang, r) for r in ranks[start : start + _PODS_AT_ONCE])
-            for outcome in await asyncio.gather(*batch, return_exceptions=True):
-                if outcome is not None:
-                    raise outcome
+        await in_batches(partial(self._create_pod, gang), ranks[1:])
 
     async def _create_pod(self, gang: Gang, rank: int) -> None:
         if self._cache.put(PODS, await self._create(PODS, build_pod(gang, rank))) is None:

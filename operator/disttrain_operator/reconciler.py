@@ -1,6 +1,5 @@
 """Observe, plan, apply: one pass over one job."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -11,6 +10,7 @@ from disttrain.pods.gang import TRAINER
 from disttrain.status import JobStatus
 from disttrain_operator.announcements import announce
 from disttrain_operator.api import Api, ApiError
+from disttrain_operator.batches import in_batches
 from disttrain_operator.cache import Cache, resource_of
 from disttrain_operator.creation import Creator, RefusedError
 from disttrain_operator.planning import plan
@@ -26,7 +26,6 @@ from disttrain_operator.probes import Probes
 from disttrain_operator.resources import JOBS, PODS
 from disttrain_operator.views.objects import JobView
 
-_DELETIONS_AT_ONCE = 32
 _LAST_RETRY_SECONDS = 15
 _LOG_QUERY = {"tailLines": "100", "limitBytes": str(2 * 1024 * 1024)}
 
@@ -57,7 +56,7 @@ class Reconciler:
             return 0
         self._probes.follow(job_id, step.probe)
         try:
-            await self._delete(step.delete)
+            await in_batches(self._delete, step.delete)
             if step.create:
                 await self._create(job_id, step.create)
         finally:
@@ -122,14 +121,7 @@ class Reconciler:
         else:
             self._refusals.pop(job_id, None)
 
-    async def _delete(self, deletions: tuple[Deletion, ...]) -> None:
-        for start in range(0, len(deletions), _DELETIONS_AT_ONCE):
-            batch = map(self._delete_one, deletions[start : start + _DELETIONS_AT_ONCE])
-            for outcome in await asyncio.gather(*batch, return_exceptions=True):
-                if outcome is not None:
-                    raise outcome
-
-    async def _delete_one(self, deletion: Deletion) -> None:
+    async def _delete(self, deletion: Deletion) -> None:
         target, resource = deletion.target, resource_of(deletion.target)
         options = {
             "preconditions": {"uid": target.uid},

@@ -88,6 +88,7 @@ def test_another_spelling_is_the_same_job(content):
         ("output: out", "replicas: 2", "11: replicas is set twice, here and on line 5"),
         ("    label", "\tlabel", "8: not valid YAML: "),
         ("3", "{{ .Values.replicas }}", "5: a key must be a word"),
+        ("replicas: 3", "resources: {limits: {cpu: 1e999}}", "5: spec.resources.limits.cpu: '1e9"),
         ("3", ".inf", "5: .inf cannot be sent to a cluster"),
         ("3", "!!python/name:os.system", "5: of YAML's tags only !!str"),
         ("3", "[" * 99, "5: too large or too deeply nested"),

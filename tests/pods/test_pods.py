@@ -10,8 +10,8 @@ from kubernetes.utils import parse_quantity as reference_quantity
 
 from disttrain.environment import RankEnvironment
 from disttrain.job import Job
+from disttrain.job.quantities import parse_quantity
 from disttrain.pods import Gang, WorkerImage, build_pod, render
-from disttrain.pods.quantities import parse_quantity
 from disttrain.pods.variables import literal
 from tests.support.cluster_namespace import job
 

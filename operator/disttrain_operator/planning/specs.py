@@ -4,10 +4,9 @@ import json
 
 from pydantic import ValidationError
 
-from disttrain.crd.schema import inlined
 from disttrain.errors import SpecError
 from disttrain.job import Job, RunPolicy
-from disttrain.job_file.problems import dotted, first_problem
+from disttrain.problems import dotted, first_problem
 from disttrain_operator.views.objects import JobView
 
 
@@ -15,7 +14,7 @@ def read_job(view: JobView) -> Job:
     try:
         return Job.model_validate(view.header | {"spec": json.loads(view.spec_json)})
     except ValidationError as error:
-        path, problem = first_problem(error, inlined(Job), at=())
+        path, problem = first_problem(error, Job)
         raise SpecError(f"{dotted(path)}: {problem}") from None
 
 

@@ -7,20 +7,16 @@ from itertools import islice
 from typing import Any
 
 from disttrain.reports import Progress, Result
+from disttrain.screen.logs import printable
 from disttrain.status import Condition, JobStatus, Phase
 
 MAX_MESSAGE = 1024
 _MAX_NAME = 64
 _MAX_METRICS = 16
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def changed(status: JobStatus, **fields: Any) -> JobStatus:
     return status.model_copy(update=fields)
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def clip(text: str, length: int = MAX_MESSAGE) -> str:

@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-from disttrain.reports import PROGRESS_PREFIX
 from disttrain.restarts import (
     Cause,
     Fault,
@@ -12,6 +11,7 @@ from disttrain.restarts import (
     restart_delay,
     settle_seconds,
 )
+from disttrain.screen.logs import tail_of
 from disttrain.stalls import find_stall
 from disttrain.status import BrokenAttempt, JobStatus, Phase
 from disttrain_operator.planning.attempt import Attempt
@@ -24,7 +24,6 @@ from disttrain_operator.planning.statuses import (
     clip,
     entered,
     one_word,
-    printable,
 )
 from disttrain_operator.views.endings import NODE_LOST, POD_DELETED
 from disttrain_operator.views.pods import PodView
@@ -33,7 +32,7 @@ _REPORT_LAG_SECONDS = 3.0  # kubelets report a second or two apart
 _SETTLE_UNREACHABLE = timedelta(seconds=90)  # Kubernetes takes 50 s to call a node lost
 _ASK_AGAIN = timedelta(seconds=5)
 
-_LOG_LINES, _LOG_CHARACTERS = 20, 2000
+_LOG_CHARACTERS = 2000
 
 
 def judge(attempt: Attempt, status: JobStatus) -> Plan | None:
@@ -112,14 +111,9 @@ def _record(attempt: Attempt, cause: Cause, pod: PodView | None, log: str | None
         node=pod.node if pod else None,
         exit_code=ended.code if ended else None,
         oom_killed=ended is not None and ended.reason == "OOMKilled",
-        log_tail=_tail(log) if log else None,
+        log_tail="\n".join(tail_of(log))[-_LOG_CHARACTERS:] if log else None,
         end_time=attempt.seen.now,
     )
-
-
-def _tail(log: str) -> str:
-    lines = [line for line in printable(log).splitlines() if PROGRESS_PREFIX not in line]
-    return "\n".join(lines[-_LOG_LINES:])[-_LOG_CHARACTERS:]
 
 
 def _sentence(attempt: Attempt, status: JobStatus, broken: BrokenAttempt) -> JobStatus:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from disttrain.crd.schema import Schema
-from disttrain.job_file.dialect import FieldPath
+from disttrain.crd.schema import Schema, inlined
+
+FieldPath = tuple[str | int, ...]
 
 _EXPECTED = {
     "bool_type": "true or false",
@@ -20,8 +21,11 @@ _EXPECTED = {
 }
 
 
-def first_problem(error: ValidationError, schema: Schema, at: FieldPath) -> tuple[FieldPath, str]:
-    """The field and its problem, in a value of `schema` that stands at `at` in the manifest."""
+def first_problem(
+    error: ValidationError, model: type[BaseModel], at: FieldPath = ()
+) -> tuple[FieldPath, str]:
+    """The field and its problem, in a value of `model` that stands at `at` in the manifest."""
+    schema = inlined(model)
     # A misspelt field also leaves one missing, and the spelling is the cause.
     details = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
     if details["type"] == "extra_forbidden":
