@@ -19,7 +19,6 @@ IMBALANCE = 0.03
 COARSE_NODES = 10_000  # METIS gets at most so many, or NODES_PER_PART for each part
 NODES_PER_PART = 40
 _SHRINKAGE = 3  # at least, however small the graph
-_GROWTH = 8  # a cluster's weight, in average nodes of its level
 
 
 def mincut(slices: Slices, parts: int, seed: int) -> Assignment:
@@ -68,8 +67,7 @@ def _coarsen(levels: list[Level], parts: int, seed: int) -> list[Ints]:
     mappings: list[Ints] = []
     stalled = False
     while (count := levels[-1].nodes.total) > goal:
-        limit = min(heaviest, _GROWTH * total // count)
-        clusters = Clusters(levels[-1], limit, stream_seed(seed, len(levels)))
+        clusters = Clusters(levels[-1], heaviest, stream_seed(seed, len(levels)))
         clusters.propagate()
         if clusters.count > max(count // 2, goal):
             clusters.gather_stragglers(any_company=stalled)
