@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.generated import HOME, cached
-from benchmarks.measuring import measure
 
 PEERS = Path(__file__).parent / "peers"
 FILES = 4
@@ -47,13 +47,16 @@ def tables(folder, features=("x",)):
 
 
 def partition(folder, graph, replicas, **task):
-    """Run a job as a user would; its cost and its manifest. The output is `folder / "out"`."""
+    """Run a job as a user would; its seconds and its manifest. The output is `folder / "out"`."""
     spec = {"replicas": replicas, "graph": graph, "partition": task, "output": "out"}
     header = {"apiVersion": "disttrain.dev/v1alpha1", "kind": "DistTrainingJob"}
     document = header | {"metadata": {"name": "bench"}, "spec": spec}
     (folder / "job.yaml").write_text(json.dumps(document))
-    cost = measure([sys.executable, "-m", "disttrain", "run", "job.yaml"], cwd=folder)
-    return cost, json.loads((folder / "out/manifest.json").read_text())
+    command, began = [sys.executable, "-m", "disttrain", "run", "job.yaml"], time.perf_counter()
+    ended = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if ended.returncode:
+        sys.exit(ended.stdout + ended.stderr)
+    return time.perf_counter() - began, json.loads((folder / "out/manifest.json").read_text())
 
 
 def with_dgl(script, *arguments):

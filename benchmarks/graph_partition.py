@@ -1,7 +1,8 @@
 """Partitioning beside METIS and DGL: `python -m benchmarks.graph_partition [WORK ...]`.
 
-Our time is the whole command, with Python's start, reading and publishing. DGL's is the one call
-of `partition_graph`, on a graph that is already in memory.
+Our time is the whole command: starting Python and PyTorch, reading Parquet, partitioning, and
+publishing with checksums and fsync. DGL's is the one call of `partition_graph` on a graph that is
+already in memory, which writes its parts without either. Both may use every core.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from scipy import sparse
 from benchmarks.graph_data import partition, power_law, tables, verdict, with_dgl
 
 PARTS = 4
+PEERS = {"random": ("random", 0.5), "mincut": ("metis", 1.0)}  # DGL's method, and our target
 
 
 def ours(graph, replicas, **task):
@@ -59,35 +61,44 @@ def cut(options):
 
 
 def time(options):
+    """The sides take turns. Fresh memory can be slow in a virtual machine, and DGL uses more of it,
+    so the verdict compares the best runs.
+    """
     folder = large(options)
-    for method, peer, target in (("random", "random", 0.5), ("mincut", "metis", 1.0)):
-        times = []
+    for method in options.methods:
+        peer, target = PEERS[method]
+        runs = []
         for _ in range(options.repeats):
-            cost, result = ours(tables(folder), 2, parts=PARTS, method=method)
+            seconds, result = ours(tables(folder), 2, parts=PARTS, method=method)
             with tempfile.TemporaryDirectory() as output:
                 dgl = with_dgl("with_dgl", folder, peer, PARTS, output)
-            times.append((cost.seconds, dgl["seconds"], dgl["script"]))
-        seconds, peers, script = np.median(times, axis=0)
+            runs.append((seconds, dgl["seconds"], dgl["script"]))
+        best, worst = np.min(runs, axis=0), np.max(runs, axis=0)
         print(
-            f"{method}: {seconds:.1f} s, {cost.mebibytes:,.0f} MiB, cut {result['edgeCut']:.2%};"
-            f" DGL {peers:.1f} s, {dgl['mebibytes']:,.0f} MiB, cut {dgl['edgeCut']:.2%}:"
-            f" time {verdict(seconds / peers, target)}, and x{seconds / script:.2f} of DGL's"
-            f" {script:.1f} s with its start and reading"
+            f"{method}: {best[0]:.1f} to {worst[0]:.1f} s, {sum(peaks(result)):,.0f} MiB,"
+            f" cut {result['edgeCut']:.2%}; DGL {best[1]:.1f} to {worst[1]:.1f} s,"
+            f" {dgl['mebibytes']:,.0f} MiB, cut {dgl['edgeCut']:.2%}:"
+            f" time {verdict(best[0] / best[1], target)}, and x{best[0] / best[2]:.2f} of DGL's"
+            f" {best[2]:.1f} s with its start and reading"
         )
 
 
 def memory(options):
     def peak(folder, replicas, method):
-        _, result = ours(tables(folder), replicas, parts=PARTS, method=method)
-        return max(rank["peakMemory"] for rank in result["ranks"]) / 2**20
+        return max(peaks(ours(tables(folder), replicas, parts=PARTS, method=method)[1]))
 
-    for method in ("random", "mincut"):
+    for method in options.methods:
         idle = peak(power_law(400, 4000, 32, 4), 1, method)
         one, four = (peak(large(options), replicas, method) - idle for replicas in (1, 4))
         print(
             f"{method}: above an idle {idle:.0f} MiB, one rank {one:.0f} MiB,"
             f" the largest of four {four:.0f} MiB: {verdict(four / one, 0.4)}"
         )
+
+
+def peaks(result):
+    """Each rank's peak resident memory, in MiB."""
+    return [rank["peakMemory"] / 2**20 for rank in result["ranks"]]
 
 
 def large(options):
@@ -101,7 +112,8 @@ def main():
     parser.add_argument("--data", type=lambda text: Path(text).resolve(), help="has cora/, pubmed/")
     parser.add_argument("--nodes", type=int, default=1_000_000, help="with ten edges for each")
     parser.add_argument("--communities", type=int, default=100)
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--methods", nargs="+", choices=PEERS, default=[*PEERS])
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     for name in options.work or work:
         work[name](options)
