@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from disttrain_worker.graph.gnn import inference
 from disttrain_worker.graph.gnn.cache import FeatureCache
 from disttrain_worker.graph.gnn.neighbours import Neighbours, choose
+from disttrain_worker.graph.gnn.network import GraphSage, Layer, Scale, Shape
 from disttrain_worker.graph.gnn.sampler import Sampler
 from disttrain_worker.graph.holding import move_to_parts
 from tests.support.exchanges import on_slices
@@ -64,6 +66,41 @@ def test_a_sample_does_not_depend_on_parts_ranks_or_the_cache(graph):
     cached, hit_rate = sampled(graph, 2, 5, [4, 3])
     assert cached == layers
     assert hit_rate > 0.4  # with a tenth of the nodes
+
+
+def test_a_hub_is_scored_in_pieces_as_it_would_be_at_once(tmp_path, monkeypatch):
+    """The edges are turned round, so that the first nodes have hundreds of neighbours."""
+    nodes, roles = {"id": np.arange(COUNT), "x": np.arange(COUNT) / 99}, {"features": ["x"]}
+    graph, cpu = (
+        plain(tmp_path, nodes, {"src": DST, "dst": SRC}, node_roles=roles),
+        torch.device("cpu"),
+    )
+    relations, scales = [("node", "edge", "node")], {"node": Scale(torch.ones(1), torch.ones(1))}
+    shape = Shape(
+        node_type="node", features={"node": 1}, relations=relations, hops=2, hidden=[4], outputs=3
+    )
+    network, sizes, of_edges = GraphSage(shape, scales), [], Layer.of_edges
+
+    def watched(layer, relation, sources, edges, targets):
+        sizes.append(max(len(sources), edges.shape[1]))
+        return of_edges(layer, relation, sources, edges, targets)
+
+    def neighbours(slices):
+        halves = {"node": slices.nodes["node"].rows.own * 2 // COUNT}
+        return Neighbours(move_to_parts(slices, halves, 2, "byDst"))
+
+    def at_once(slices):
+        found = neighbours(slices)
+        sampler = Sampler(found, FeatureCache(found, cpu, 0, 0), cpu)
+        batch = sampler.batch(sampler.hops("node", np.arange(COUNT), [-1, -1], 0))
+        return network(batch).softmax(1).detach()
+
+    (expected,) = on_slices(1, graph, at_once)
+    monkeypatch.setattr(inference, "PIECE_VALUES", 400)
+    monkeypatch.setattr(Layer, "of_edges", watched)
+    scores = on_slices(3, graph, lambda got: inference.probabilities(network, neighbours(got), cpu))
+    np.testing.assert_allclose(np.concatenate(scores), expected, atol=1e-6)
+    assert max(sizes) == 101 < np.bincount(SRC).max() / 5
 
 
 def test_every_edge_is_as_likely_and_none_comes_twice():

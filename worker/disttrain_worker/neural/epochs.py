@@ -5,7 +5,8 @@ weights, the optimiser and its own number: seed whatever it draws by that number
 """
 
 import logging
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -23,16 +24,31 @@ from disttrain_worker.session import Session
 log = logging.getLogger(__name__)
 
 _LOGGED_EPOCHS = 10
+_WARM_UP = 0.05
+
+# This rank's loss for each step of an epoch, given the network or DDP around it, the epoch, and the
+# step to start from.
+Losses = Callable[[nn.Module, int, int], Iterator[Tensor]]
 
 
-def distribute(network: nn.Module, trial: Callable[[nn.Module], Tensor]) -> nn.Module:
-    """`network` with its gradients averaged over the ranks. `trial` gives any loss. Collective."""
+def default_batch_size(rows: int) -> int:
+    """A small table needs many steps to an epoch, and a large one needs them to be efficient."""
+    return int(np.clip(2 ** int(math.log2(max(rows / 64, 1))), 16, 1024))
+
+
+def rate_factor(done: float) -> float:
+    """A short warm-up, then half a cosine down to 0."""
+    return min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
+
+
+def _distributed(network: nn.Module, losses: Losses) -> nn.Module:
+    """`network` with its gradients averaged over the ranks. Collective."""
     if torch.distributed.get_world_size() == 1:
         return network
     model = DistributedDataParallel(network, gradient_as_bucket_view=True)
     # DDP rearranges its buckets after one step, and with them the order of each sum. A resumed
     # job's first step would round unlike an undisturbed job's, so neither may be that step.
-    trial(model).backward()  # type: ignore[no-untyped-call]
+    next(losses(model, 0, 0)).backward()  # type: ignore[no-untyped-call]
     return model
 
 
@@ -43,24 +59,20 @@ class Epochs:
     optimizer: torch.optim.Optimizer
     epochs: int
     steps: int  # in each epoch, on every rank
-    rate: Callable[[float], float]  # the learning rate, by the share of all steps that is done
+    learning_rate: float  # at its peak
     watched: list[str]  # the metrics to record; early stopping follows the last
     patience: int | None = None
     history: History = field(default_factory=History)
     _step: int = 0
     _best: dict[str, Tensor] | None = None
 
-    def run(
-        self,
-        losses: Callable[[int, int], Iterable[Tensor]],
-        measure: Callable[[], dict[str, float] | None],
-    ) -> History:
-        """Collective. With `patience`, it leaves the network with its best epoch's weights.
+    def run(self, losses: Losses, measure: Callable[[], dict[str, float]] | None) -> dict[str, Any]:
+        """Collective. Returns what the manifest says of the epochs.
 
-        `losses(epoch, step)` gives this rank's loss for each step of an epoch, from that one on.
-        `measure()` gives the metrics of all validation rows, or None if there are none.
+        `measure()` gives the metrics of all validation rows, if there are any. With `patience`,
+        the network is left with its best epoch's weights.
         """
-        session = self.session
+        session, model = self.session, _distributed(self.network, losses)
         fingerprint = session.fingerprint()
         if files := session.load_checkpoint(fingerprint):
             self._resume(unpack(files))
@@ -71,30 +83,27 @@ class Epochs:
         with session.watchdog.protecting():
             try:
                 while not self.history.is_over(self.epochs, self.patience):
-                    loss = self._train(losses(self.history.done, self._step), save)
-                    self._end_epoch(loss, measure())
+                    loss = self._train(losses(model, self.history.done, self._step), save)
+                    self._end_epoch(loss, measure() if measure else None)
             except BaseException:
                 if session.is_master and (self.history.done or self._step):
                     save()
                 raise
-        if self._best and self.history.best_round < self.history.done:
-            log.info("Keeping epoch %d, the best of %d", self.history.best_round, self.history.done)
+        history = self.history
+        kept = history.best_round if self._best else history.done
+        if self._best and kept < history.done:
+            log.info("Keeping epoch %d, the best of %d", kept, history.done)
             self.network.load_state_dict(self._best)
-        return self.history
+        return {"epochs": kept, "history": {"epoch": history.rounds, "validation": history.metrics}}
 
-    @property
-    def kept(self) -> int:
-        """The epochs that the network's weights have been through."""
-        return self.history.best_round if self._best else self.history.done
-
-    def _train(self, losses: Iterable[Tensor], save: Callable[[], None]) -> float:
+    def _train(self, losses: Iterator[Tensor], save: Callable[[], None]) -> float:
         """The mean loss over the ranks and these steps."""
         session, total, count = self.session, torch.zeros(()), 0
         metrics, planned = self.history.latest, self.epochs * self.steps
         for loss in losses:
             done = self.history.done * self.steps + self._step
             for group in self.optimizer.param_groups:
-                group["lr"] = self.rate((done + 0.5) / planned)
+                group["lr"] = self.learning_rate * rate_factor((done + 0.5) / planned)
             self.optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
             self.optimizer.step()

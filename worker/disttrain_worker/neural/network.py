@@ -14,6 +14,8 @@ from disttrain.job.metric_names import Problem
 from disttrain.record import Record
 from disttrain_worker.neural.scaling import Scaling
 
+SCORED_ROWS = 4096  # at a time, which bounds the hidden layers' memory
+
 
 class Shape(Record):
     problem: Problem

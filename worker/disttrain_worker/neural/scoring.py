@@ -6,10 +6,8 @@ from disttrain.errors import DataError
 from disttrain_worker.features.encoding import Block
 from disttrain_worker.neural.arrays import dense_pieces
 from disttrain_worker.neural.model_file import read_model_file
-from disttrain_worker.neural.network import Mlp
+from disttrain_worker.neural.network import SCORED_ROWS, Mlp
 from disttrain_worker.prediction.model import Model, Scores
-
-SCORED_ROWS = 4096  # at a time, which bounds the hidden layers' memory
 
 
 def network_model(content: bytes, location: str) -> Model:

@@ -16,14 +16,15 @@ from disttrain_worker.gang.peers import Reducer
 from disttrain_worker.metrics import Evaluator, Truth
 from disttrain_worker.metrics.mistakes import mistakes
 from disttrain_worker.neural.arrays import check_width
-from disttrain_worker.neural.epochs import Epochs, distribute
+from disttrain_worker.neural.dropout import Dropout
+from disttrain_worker.neural.epochs import Epochs, default_batch_size
 from disttrain_worker.neural.model_file import MODEL, About, publish_model
 from disttrain_worker.neural.network import Mlp, Shape, embedding_width
 from disttrain_worker.neural.process_group import joined
 from disttrain_worker.neural.rows import Rows
 from disttrain_worker.neural.scaling import Scaling
 from disttrain_worker.neural.tensors import answers, dense_blocks, encoded
-from disttrain_worker.neural.training import Steps, default_batch_size, rate_factor, scores_of
+from disttrain_worker.neural.training import Steps, scores_of
 from disttrain_worker.session import Session
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ class Training:
     def __init__(self, session: Session, device: torch.device) -> None:
         spec, task, data, gang = session.spec, session.spec.torch, session.spec.data, session.gang
         assert task and data
-        self._session, self._task = session, task
+        self._session, self._task, self._device = session, task, device
         listings = session.list_inputs(train=data.train, validation=data.validation)
         examples = open_examples(data, listings, gang, spec.seed)
         parts, self._counts = examples.parts, examples.rows
@@ -76,7 +77,6 @@ class Training:
         session, task, network = self._session, self._task, self.network
         batch_size = task.batch_size or default_batch_size(self._counts["train"])
         steps = self._steps(batch_size)
-        model = distribute(network, lambda model: next(steps.losses(model, 0, 0)))
         optimizer = torch.optim.AdamW(
             network.parameters(), weight_decay=task.weight_decay, fused=True
         )
@@ -86,26 +86,21 @@ class Training:
             optimizer,
             task.epochs,
             steps.count,
-            rate=lambda done: task.learning_rate * rate_factor(done),
+            task.learning_rate,
             watched=[self._metric],
             patience=task.early_stopping_epochs,
         )
-        validated = "validation" in self._rows
-        history = epochs.run(
-            partial(steps.losses, model),
-            lambda: self._measure("validation", [self._metric]) if validated else None,
-        )
         return {
             "rows": self._counts,
-            "epochs": epochs.kept,
+            **epochs.run(steps.losses, self._validate if "validation" in self._rows else None),
             "params": task.model_dump(exclude_none=True, exclude={"params"})
             | {"batchSize": batch_size, "seed": session.spec.seed},
             **self._verdict(),
-            "history": {"epoch": history.rounds, "validation": history.metrics},
         }
 
     def _steps(self, batch_size: int) -> Steps:
-        gang, rows = self._session.gang, self._rows["train"]
+        gang, rows, task = self._session.gang, self._rows["train"], self._task
+        seed, width = self._session.spec.seed, sum(self.network.shape.hidden)
         count = -(-self._counts["train"] // batch_size)
         return Steps(
             self.network,
@@ -113,8 +108,8 @@ class Training:
             first=sum(gang.allgather(rows.count)[: gang.rank]),
             count=count,
             factor=gang.world_size * count / self._weight,
-            dropout=self._task.dropout,
-            seed=self._session.spec.seed,
+            dropout=Dropout(task.dropout, width, seed, self._device) if task.dropout else None,
+            seed=seed,
         )
 
     def _verdict(self) -> dict[str, object]:
@@ -125,9 +120,9 @@ class Training:
         table = next(iter(scores))
         return {"metrics": metrics} | mistakes(table, problem, truths[table], scores[table], gang)
 
-    def _measure(self, table: str, names: list[str]) -> dict[str, float]:
-        scores = scores_of(self.network, self._rows[table])
-        return Evaluator(self._session.gang)(names, self._truths[table], scores)
+    def _validate(self) -> dict[str, float]:
+        scores = scores_of(self.network, self._rows["validation"])
+        return Evaluator(self._session.gang)([self._metric], self._truths["validation"], scores)
 
 
 def _deciding_metric(task: TorchTask, target: Target) -> str:

@@ -26,12 +26,8 @@ class FeatureCache:
         self._rows: dict[str, Tensor] = {}
         for name in self.types:
             features = nodes[name]["features"]
-            fitting = (
-                _MEMORY_SHARE
-                * memory
-                / len(self.types)
-                / max(features.itemsize * features.shape[1], 1)
-            )
+            row_bytes = max(features.itemsize * features.shape[1], 1)
+            fitting = _MEMORY_SHARE * memory / len(self.types) / row_bytes
             count = int(min(fraction * self._holding.ranges(name).total, fitting))
             self._hot[name] = self._hottest(neighbours, name, count)
             self._rows[name] = self._fetch(name, self._hot[name])
@@ -39,7 +35,8 @@ class FeatureCache:
     def get(self, name: str, positions: Ints) -> Tensor:
         hot, rows = self._hot[name], self._rows[name]
         places = np.searchsorted(hot, positions)
-        cached = np.append(hot, -1)[places] == positions
+        cached = places < len(hot)
+        cached[cached] = hot[places[cached]] == positions[cached]
         hits, others = np.flatnonzero(cached), np.flatnonzero(~cached)
         self.hits += len(hits)
         self.misses += int(self._cacheable(name, positions[others]).sum())

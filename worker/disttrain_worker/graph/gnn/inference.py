@@ -1,57 +1,79 @@
-"""Scores of all nodes from all their neighbours, a layer at a time, so that nothing is sampled."""
+"""Scores of all nodes from all their neighbours, a layer at a time, so that nothing is sampled.
+
+The edges are taken in pieces that may cut through a node's, so a hub needs no more memory than
+any other node: the mean of its neighbours is the weighted sum of the pieces' means.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from disttrain_worker.graph.gnn.neighbours import ALL, Hop, Neighbours
-from disttrain_worker.graph.gnn.network import GraphSage, Values
-from disttrain_worker.graph.gnn.sampler import Sampler
-from disttrain_worker.graph.sharding.sorting import Ints, stretches
+from disttrain.job.graph import Relation
+from disttrain_worker.graph.gnn.neighbours import Neighbours
+from disttrain_worker.graph.gnn.network import GraphSage
+from disttrain_worker.graph.sharding.routes import Request
+from disttrain_worker.graph.sharding.sorting import Ints, distinct, firsts
 
-_VALUES = 1 << 23  # that the edges of one piece carry between them
+PIECE_VALUES = 1 << 23  # that the nodes or edges of one piece carry between them
 
 
 @torch.no_grad()
-def probabilities(network: GraphSage, sampler: Sampler) -> Ints:
+def probabilities(network: GraphSage, neighbours: Neighbours, device: torch.device) -> Ints:
     """Collective. A column for each class, for this rank's nodes of the network's type."""
-    holding = sampler.neighbours.holding
-    earlier: dict[str, Ints] = {}
-
-    def through(number: int, hop: Hop) -> Values:
-        if number == 0:
-            batch = sampler.batch([hop])
-            return network.through(0, network.inputs(batch.x, batch.blocks[0]), batch.blocks[0])
-        values = {
-            name: torch.from_numpy(holding.ranges(name).get(earlier[name], at)).to(sampler.device)
-            for name, at in hop.sources.items()
-        }
-        return network.through(number, values, sampler.block(hop))
-
+    values = {
+        name: nodes.get("features", np.empty((len(nodes["row"]), 0), np.float32))
+        for name, nodes in neighbours.holding.nodes.items()
+    }
     for number, layer in enumerate(network.stack):
-        finish = network.head if layer is network.stack[-1] else torch.nn.Identity()
-        edges = _VALUES // layer.input_width + 1
-        earlier = {
-            name: np.concatenate(
-                [
-                    finish(through(number, hop)[name]).cpu().numpy()
-                    for hop in _pieces(sampler.neighbours, name, edges)
-                ]
-            )
-            for name in layer.targets
-        }
-    return torch.from_numpy(earlier[network.shape.node_type]).softmax(1).numpy()
+        stage = _Stage(network, number, values, neighbours, device)
+        values = {name: stage.outputs(name) for name in layer.targets}
+    return torch.from_numpy(values[network.shape.node_type]).softmax(1).numpy()
 
 
-def _pieces(neighbours: Neighbours, name: str, edges: int) -> Iterator[Hop]:
-    """This rank's nodes in order, in as many pieces as every other rank's."""
-    nodes = neighbours.holding.ranges(name)
-    sizes = np.ones(nodes.count, np.int64)
-    for relation, incoming in neighbours.incoming.items():
-        if relation[2] == name:
-            sizes += np.diff(incoming.starts)
-    spans, own = stretches(sizes, edges), nodes.own
-    count = max(*nodes.exchange.gang.allgather(len(spans)), 1)
-    for span in spans + [slice(0)] * (count - len(spans)):
-        yield neighbours.hop({name: own[span]}, ALL, 0)
+@dataclass(frozen=True)
+class _Stage:
+    network: GraphSage
+    number: int  # of the layer
+    values: dict[str, Ints]  # its inputs for this rank's nodes, by type
+    neighbours: Neighbours
+    device: torch.device
+
+    @property
+    def _piece(self) -> int:
+        return PIECE_VALUES // self.network.stack[self.number].widest + 1
+
+    def outputs(self, name: str) -> Ints:
+        network, layer = self.network, self.network.stack[self.number]
+        own = torch.from_numpy(self.values[name]).split(self._piece)  # type: ignore[no-untyped-call]
+        sums = torch.cat([layer.of_own(name, self._inputs(name, rows)).cpu() for rows in own])
+        for relation in (relation for relation in layer.relations if relation[2] == name):
+            for targets, shares in self._messages(relation):
+                sums.index_add_(0, targets, shares)
+        sums = network.activated(self.number, sums)
+        if layer is network.stack[-1]:
+            pieces = sums.split(self._piece)  # type: ignore[no-untyped-call]
+            sums = torch.cat([network.head(rows.to(self.device)).cpu() for rows in pieces])
+        return sums.numpy()
+
+    def _messages(self, relation: Relation) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each piece of edges, the nodes that they end at and what they add to each."""
+        holding, layer = self.neighbours.holding, self.network.stack[self.number]
+        (starts, sources), name = self.neighbours.incoming[relation], relation[0]
+        owners = holding.ranges(name)
+        for at in range(0, max(holding.exchange.gang.allgather(len(sources))), self._piece):
+            wanted, index = distinct(sources[at : at + self._piece], owners.total)
+            rows = torch.from_numpy(Request(owners, wanted).pull(self.values[name]))
+            ends = np.searchsorted(starts, at + np.arange(len(index)), side="right") - 1
+            first = firsts(ends)
+            targets, places = ends[first], np.cumsum(first) - 1
+            edges = torch.from_numpy(np.stack([index, places])).to(self.device)
+            means = layer.of_edges(relation, self._inputs(name, rows), edges, len(targets)).cpu()
+            weights = np.bincount(places) / (starts[targets + 1] - starts[targets])
+            yield torch.from_numpy(targets), means * torch.from_numpy(weights).float()[:, None]
+
+    def _inputs(self, name: str, rows: Tensor) -> Tensor:
+        rows = rows.to(self.device)
+        return rows if self.number else self.network.scaled(name, rows)

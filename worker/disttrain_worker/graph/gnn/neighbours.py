@@ -16,7 +16,7 @@ from disttrain_worker.graph.sharding.routes import Request, Route
 from disttrain_worker.graph.sharding.sorting import Ints, distinct, offsets, ranges, stable_order
 
 Nodes = dict[str, Ints]  # positions, by node type
-ALL = -1
+_ALL = -1
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,9 @@ def choose(degrees: Ints, rows: Ints, fanout: int, seed: int, stream: int) -> tu
     One is drawn from each of `fanout` stretches of the node's edges, turned by a random offset:
     no edge is drawn twice, and all are equally likely.
     """
-    counts = degrees if fanout == ALL else np.minimum(degrees, fanout)
+    counts = degrees if fanout == _ALL else np.minimum(degrees, fanout)
     nth = ranges(np.zeros_like(counts), counts)
-    if fanout == ALL:
+    if fanout == _ALL:
         return counts, nth
     turn = (uniform(rows, seed, 2 * stream) * degrees).astype(np.int64)
     degree, count, row, turn = (np.repeat(a, counts) for a in (degrees, counts, rows, turn))

@@ -36,28 +36,34 @@ class Layer(nn.Module):
         self, shape: Shape, inputs: Mapping[str, int], targets: list[str], width: int
     ) -> None:
         super().__init__()
-        self.targets, self.input_width = targets, max(inputs.values())
-        self._relations = [relation for relation in shape.relations if relation[2] in targets]
+        self.targets, self.widest = targets, max(width, *inputs.values())
+        self.relations = [relation for relation in shape.relations if relation[2] in targets]
         self.own = nn.ModuleDict({f"{name}:": nn.Linear(inputs[name], width) for name in targets})
         self.edges = nn.ModuleDict(
             {
                 ":".join(relation): SAGEConv(
                     inputs[relation[0]], width, root_weight=False, bias=False
                 )
-                for relation in self._relations
+                for relation in self.relations
             }
         )
 
     def forward(self, values: Values, block: Block) -> Values:
-        sums = {name: self.own[f"{name}:"](values[name][:n]) for name, n in block.sizes.items()}
-        for relation in self._relations:
+        sums = {name: self.of_own(name, values[name][:n]) for name, n in block.sizes.items()}
+        for relation in self.relations:
             start, _, end = relation
-            if end in sums:
-                size = (len(values[start]), block.sizes[end])
-                convolution = self.edges[":".join(relation)]
-                mean = convolution((values[start], None), block.edge_index[relation], size)
-                sums[end] = sums[end] + mean
+            edges = block.edge_index[relation]
+            sums[end] = sums[end] + self.of_edges(relation, values[start], edges, block.sizes[end])
         return sums
+
+    def of_own(self, name: str, values: Tensor) -> Tensor:
+        transformed: Tensor = self.own[f"{name}:"](values)
+        return transformed
+
+    def of_edges(self, relation: Relation, sources: Tensor, edges: Tensor, targets: int) -> Tensor:
+        size = len(sources), targets
+        means: Tensor = self.edges[":".join(relation)]((sources, None), edges, size)
+        return means
 
 
 class Scale(nn.Module):
@@ -96,26 +102,26 @@ class GraphSage(nn.Module):
             factors = dropout[stage] if stage < len(dropout) else {}
             return values | {name: values[name] * factor for name, factor in factors.items()}
 
-        values = dropped(self.inputs(batch.x, batch.blocks[0]), 0)
-        for number, block in enumerate(batch.blocks):
-            values = dropped(self.through(number, values, block), number + 1)
+        values = dropped(self._inputs(batch), 0)
+        for number, (layer, block) in enumerate(zip(self.stack, batch.blocks, strict=True)):
+            sums = layer(values, block).items()
+            values = dropped({name: self.activated(number, s) for name, s in sums}, number + 1)
         logits: Tensor = self.head(values[self.shape.node_type])
         return logits
 
-    def inputs(self, x: Values, block: Block) -> Values:
+    def scaled(self, name: str, features: Tensor) -> Tensor:
         """Nodes without features all look alike, which still tells that they are there."""
-        device = next(self.parameters()).device
-        return {
-            name: self.scales[f"{name}:"](x[name])
-            if self.shape.features[name]
-            else torch.ones((len(nodes), 1), device=device)
-            for name, nodes in block.n_id.items()
-        }
+        if not self.shape.features[name]:
+            return torch.ones((len(features), 1), device=next(self.parameters()).device)
+        values: Tensor = self.scales[f"{name}:"](features)
+        return values
 
-    def through(self, number: int, values: Values, block: Block) -> Values:
-        sums: Values = self.layers[number](values, block)
-        return (
-            {name: s.relu() for name, s in sums.items()}
-            if number < len(self.shape.hidden)
-            else sums
-        )
+    def activated(self, number: int, sums: Tensor) -> Tensor:
+        """The outputs of that layer."""
+        return sums.relu() if number < len(self.shape.hidden) else sums
+
+    def _inputs(self, batch: Batch) -> Values:
+        return {
+            name: self.scaled(name, batch.x.get(name, torch.empty(len(nodes), 0)))
+            for name, nodes in batch.blocks[0].n_id.items()
+        }

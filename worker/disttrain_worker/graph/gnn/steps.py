@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from disttrain.job.gnn import GnnTask
-from disttrain_worker.features.draws import stream_seed, uniform
+from disttrain_worker.features.draws import stream_seed
 from disttrain_worker.graph.gnn.examples import Examples
 from disttrain_worker.graph.gnn.neighbours import Hop, Nodes
 from disttrain_worker.graph.gnn.network import GraphSage, Values
 from disttrain_worker.graph.gnn.sampler import Sampler, dealt
 from disttrain_worker.graph.sharding.sorting import Ints
+from disttrain_worker.neural.dropout import Dropout
 
 WIDE = 256  # so many features say much twice over, and get dropout too
-_MASKS = 1 << 16
 _VALIDATED_NODES = 1024  # by a rank at a time
 
 
@@ -44,7 +44,7 @@ class Steps:
         for step, chosen in islice(enumerate(batches), first_step, None):
             seed = stream_seed(epoch_seed, step + 1)
             hops = self._hops(nodes[chosen], seed)
-            logits = model(self.sampler.batch(hops), list(self._dropout(hops, seed)))
+            logits = model(self.sampler.batch(hops), list(self._dropped(hops, seed)))
             labels = torch.from_numpy(examples.labels[nodes[chosen]]).to(logits.device)
             yield functional.cross_entropy(logits, labels, reduction="sum") * factor
 
@@ -61,7 +61,7 @@ class Steps:
         first = self.sampler.neighbours.holding.ranges(name).first
         return self.sampler.hops(name, nodes + first, self.task.fanout, seed)
 
-    def _dropout(self, hops: list[Hop], seed: int) -> Iterator[Values]:
+    def _dropped(self, hops: list[Hop], seed: int) -> Iterator[Values]:
         """Factors for the features, then for the outputs of each hidden layer."""
         if not self.task.dropout:
             return
@@ -75,15 +75,11 @@ class Steps:
     def _factors(self, nodes: Nodes, widths: dict[str, int], seed: int) -> Values:
         holding, factors = self.sampler.neighbours.holding, {}
         for stream, (name, positions) in enumerate(nodes.items()):
-            draws = uniform(holding.get(name, "row", positions), seed, stream)
-            windows = torch.from_numpy((draws * _MASKS).astype(np.int64)).to(self.sampler.device)
-            factors[name] = self._kept.unfold(0, widths[name], 1).index_select(0, windows)
+            windows = self._dropout.windows(holding.get(name, "row", positions), seed, stream)
+            factors[name] = self._dropout.factors(windows, widths[name])
         return factors
 
     @cached_property
-    def _kept(self) -> Tensor:
-        """One run of dropout factors, in which each node picks a window."""
-        task = self.task
-        widest = max(*task.hidden, *self.network.shape.features.values())
-        kept = np.random.default_rng(self.seed).random(_MASKS + widest) >= task.dropout
-        return torch.from_numpy(kept / (1 - task.dropout)).float().to(self.sampler.device)
+    def _dropout(self) -> Dropout:
+        widest = max(*self.task.hidden, *self.network.shape.features.values())
+        return Dropout(self.task.dropout, widest, self.seed, self.sampler.device)

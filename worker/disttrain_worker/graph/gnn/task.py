@@ -1,7 +1,6 @@
 """The `gnn` task, from the graph to the published model and predictions."""
 
 import logging
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,10 +25,9 @@ from disttrain_worker.graph.sharding.sorting import Ints
 from disttrain_worker.graph.source import GraphSource
 from disttrain_worker.metrics import Evaluator, Truth
 from disttrain_worker.metrics.mistakes import mistakes
-from disttrain_worker.neural.epochs import Epochs, distribute
+from disttrain_worker.neural.epochs import Epochs, default_batch_size
 from disttrain_worker.neural.model_file import MODEL, About, publish_model
 from disttrain_worker.neural.process_group import joined
-from disttrain_worker.neural.training import default_batch_size, rate_factor
 from disttrain_worker.prediction.parts import PARTS, PartWriter
 from disttrain_worker.publish import StagedFile
 from disttrain_worker.session import Session
@@ -48,7 +46,7 @@ def run(session: Session) -> None:
         training = Training(session, device)
         details = training.train()
         session.watchdog.report(Progress(stage="predicting"))
-        scores = probabilities(training.network, training.sampler)
+        scores = probabilities(training.network, training.sampler.neighbours, device)
         details |= training.judge(scores)
         files = training.write_predictions(scores)
     if session.is_master:
@@ -98,7 +96,6 @@ class Training:
         batch_size = task.batch_size or default_batch_size(examples.counts["train"])
         count = -(-examples.counts["train"] // batch_size)
         steps = Steps(task, examples, self.sampler, network, count, session.spec.seed)
-        model = distribute(network, lambda model: next(steps.losses(model, 0, 0)))
         validated, nodes = "validation" in examples.counts, examples.among("validation")
         watched = ["accuracy", "logloss" if len(self.classes) == 2 else "mlogloss"]
         epochs = Epochs(
@@ -107,7 +104,7 @@ class Training:
             torch.optim.Adam(network.parameters(), weight_decay=task.weight_decay, fused=True),
             task.epochs,
             count,
-            rate=lambda done: task.learning_rate * rate_factor(done),
+            task.learning_rate,
             watched=watched,
             patience=(task.early_stopping_epochs or task.epochs) if validated else None,
         )
@@ -116,7 +113,7 @@ class Training:
             judged = self._judged(nodes, steps.sampled_probabilities(nodes))
             return Evaluator(session.gang)(watched, *judged)
 
-        history = epochs.run(partial(steps.losses, model), measure if validated else lambda: None)
+        trained = epochs.run(steps.losses, measure if validated else None)
         cache = self.sampler.cache
         hits, misses = self._holding.exchange.sum([cache.hits, cache.misses]).tolist()
         return {
@@ -124,9 +121,8 @@ class Training:
             "nodeType": examples.node_type,
             "features": network.shape.features,
             "classes": self.classes,
-            "epochs": epochs.kept,
+            **trained,
             "params": task.to_dict() | {"batchSize": batch_size, "seed": session.spec.seed},
-            "history": {"epoch": history.rounds, "validation": history.metrics},
             "cache": {"hits": hits, "misses": misses},
         }
 
