@@ -63,6 +63,30 @@ def test_integers_in_text_files_match_however_a_tool_wrote_them(tmp_path):
     assert (edges["src"].tolist(), edges["dst"].tolist()) == ([1, 1], [0, 1])
 
 
+@pytest.mark.parametrize(
+    ("written", "edge", "ids"),
+    [
+        ("7.0\n-5.0", "-5,7", [7, -5]),
+        ("7.0\n7", "7,7.0", ["7.0", "7"]),
+        (" 7\n5 ", "5,7", [7, 5]),
+        ("Ann Lee \nbob", "bob, Ann Lee", ["Ann Lee", "bob"]),
+    ],
+)
+def test_node_ids_may_be_padded_or_saved_as_floats(tmp_path, written, edge, ids):
+    nodes, edges = loaded(from_text(tmp_path, f"id\n{written}\n", f"src,dst\n{edge}\n"))
+    assert nodes["id"].to_pylist() == ids
+    assert (edges["src"].tolist(), edges["dst"].tolist()) == ([1], [0])
+
+
+@pytest.mark.parametrize(("kind", "first"), [(np.float32, 2**24), (np.float64, 2**53)])
+def test_floats_that_have_lost_an_ids_last_digit_are_refused(tmp_path, kind, first):
+    rounded = np.array([first + 1]).astype(kind)
+    with pytest.raises(DataError, match=r"'src' holds a float too large .*edges.parquet, row 1"):
+        loaded(plain(tmp_path, {"id": [first, first + 1]}, {"src": rounded, "dst": [first]}))
+    with pytest.raises(DataError, match=r"'id' holds a float too large .*nodes.parquet, row 1"):
+        loaded(plain(tmp_path, {"id": rounded}, NO_EDGES))
+
+
 def test_features_of_every_form_are_joined_in_the_order_given(tmp_path):
     table = {"id": [1, 2], "text": ["0.5:-1e2", " 3 : nan"], "list": [[1, 2], [3, None]]}
     table |= {"flag": [True, False], "number": [None, 2.5]}
@@ -137,6 +161,19 @@ def test_a_ragged_list_is_found_on_any_rank(tmp_path):
     graph = plain(tmp_path, {"id": [1, 2], "x": [[1.0, 2.0], [3.0]]}, NO_EDGES, node_roles=X)
     with pytest.raises(DataError, match=r"\[3.0\] has 1 values.*nodes.parquet, row 2"):
         loaded(graph)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("vector", ["1:2", [1.0, 2.0]])
+def test_a_first_row_without_its_vector_is_the_one_blamed(tmp_path, vector, ranks):
+    nodes = {"id": [1, 2, 3], "x": [None, vector, vector]}
+    with pytest.raises(DataError, match=r"'x' is empty, where .* needed \(.*nodes.parquet, row 1"):
+        loaded(plain(tmp_path, nodes, NO_EDGES, node_roles=X), ranks)
+
+
+def test_a_first_row_without_its_number_is_nan(tmp_path):
+    graph = plain(tmp_path, {"id": [1, 2], "x": [None, "1.5"]}, NO_EDGES, node_roles=X)
+    np.testing.assert_array_equal(loaded(graph)[0]["features"], [[np.nan], [1.5]])
 
 
 def test_too_many_nodes_are_refused(tmp_path, monkeypatch):

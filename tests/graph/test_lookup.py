@@ -96,6 +96,9 @@ def test_a_huge_lookup_is_deduplicated_and_sent_in_bounded_messages(graph, homes
         (lambda at, bad: at.find(["user"], ["ü1"] * (1 + bad)), "2 ids but 1 types"),
         (lambda at, bad: at.features("item", [0] * bad), "no 'item' node has the new id 0"),
         (lambda at, bad: at.features("user", [10**6] * bad), "has the new id 1000000"),
+        (lambda at, bad: at.features("user", [True] * bad), "a row of integers, not bool"),
+        (lambda at, bad: at.features(TYPES[bad], []), r"same node type, not \['item', 'user'"),
+        (lambda at, bad: at.find("user", "ü1" if bad else []), "a list or an array of ids"),
         (lambda at, _: at.features("store", []), "'store' nodes have no features"),
     ],
 )

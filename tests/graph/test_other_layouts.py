@@ -96,7 +96,7 @@ def test_tables_follow_an_assignment_folder_that_fits_them(exported, tmp_path):
     given = tmp_path / "given"
     given.mkdir()
     for name, lines in (
-        ("user", "1\r\n0\r\n" * 150),
+        ("user", "1 \r\n0\r\n" * 150),
         ("item", "0\n" * 60 + "\n"),
         ("store", "1\n0"),
     ):
@@ -171,13 +171,42 @@ def test_a_chunked_graph_in_any_format(tmp_path, form):
     np.testing.assert_array_equal(list(map(np.concatenate, ends)), ENDS.T)
 
 
+def test_chunks_with_missing_labels_several_masks_and_no_rows(tmp_path):
+    def spec(name, values):
+        np.save(tmp_path / name, values)
+        return {"format": {"name": "numpy"}, "data": [f"{name}.npy"]}
+
+    masks = np.eye(7, 2, dtype=bool)
+    data = {"label": spec("labels", [0, -1, 1, 1, -1, 0, 2]), "train_mask": spec("masks", masks)}
+    changes = {
+        "node_type": ["n", "none"],
+        "num_nodes_per_type": [7, 0],
+        "node_data": {"n": data, "none": {"x": spec("none", np.empty((0, 5), np.float16))}},
+    }
+    found = chunked(tmp_path, **changes)
+    label, split, kept = (
+        concatenate([slices.nodes["n"].columns[name] for slices in found]).tolist()
+        for name in ("label", "split", "data_train_mask")
+    )
+    assert label == [0, None, 1, 1, None, 0, 2]
+    assert (split, kept) == ([1, 0, 0, 0, 0, 0, 0], masks.tolist())
+    features = found[1].nodes["none"].columns["features"]
+    assert (features.shape, features.dtype) == ((0, 5), np.float16)
+
+
+def test_text_in_parquet_chunks_is_refused_rather_than_rounded(tmp_path):
+    pd.DataFrame(ENDS.astype(str), columns=["u", "v"]).to_parquet(tmp_path / "text")
+    with pytest.raises(DataError, match=r"column 'u' holds .*string, not integers or floats"):
+        chunked(tmp_path, edges={"n:to:n": {"format": {"name": "parquet"}, "data": ["text"]}})
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
         ({"num_nodes_per_type": [6], "node_data": {}}, "6 is not one of the 6 'n' nodes"),
         ({"num_nodes_per_type": [8]}, "x0.numpy and .*: there are 7 rows, not 8"),
         ({"edges": {}}, "metadata.json is no chunked graph: it lacks 'n:to:n'"),
-        ({"node_type": ["m"]}, "names 'n', which is not in node_type"),
+        ({"node_type": ["m"], "node_data": {}}, "names 'n', which is not in node_type"),
         ({"node_data": {"n": {"x": {"format": {"name": "numpy"}, "data": ["no"]}}}}, "no file"),
         (
             {"node_data": {"n": {"x": {"format": {"name": "numpy"}, "data": ["e0.csv"]}}}},
@@ -185,8 +214,13 @@ def test_a_chunked_graph_in_any_format(tmp_path, form):
         ),
         (
             {"edges": {"n:to:n": {"format": {"name": "csv"}, "data": ["e1.csv"]}}},
-            "other than numbers",
+            "e1.csv holds '6,2'; it must hold only numbers, split by ' '",
         ),
+        ({"num_edges_per_type": [0]}, "there are 5 rows, not 0"),
+        ({"num_edges_per_type": [-5]}, "it has the count -5. Input should be greater"),
+        ({"edge_data": {"to": {}}}, "edge_data has 'to', which is not in edge_type"),
+        ({"edge_type": [], "num_edges_per_type": []}, "edges has 'n:to:n', which is not in"),
+        ({"node_type": ["n", "n"], "num_nodes_per_type": [7, 7]}, "names a type twice"),
     ],
 )
 def test_a_bad_chunked_graph_is_explained(tmp_path, changes, words):

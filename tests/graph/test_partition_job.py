@@ -97,6 +97,9 @@ def test_a_part_that_lacks_a_type_has_typed_empty_arrays(public_data, tmp_path):
     counts = np.diff(partition.layout.starts["media_type"]).tolist()
     part, relation = partition.part(counts.index(0)), ("track", "encoded_as", "media_type")
     assert part.nodes["media_type"]["id"] == pa.array([], pa.int64())
+    assert len([*(tmp_path / "assignments/media_type").iterdir()]) == 1 + np.count_nonzero(
+        counts[1:]
+    )
     data = load_part(tmp_path, part.number)
     assert data[relation].edge_index.shape == (2, 0)
     assert data[relation].edge_index.dtype == data["media_type"].n_id.dtype == torch.int64

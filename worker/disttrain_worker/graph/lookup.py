@@ -1,5 +1,6 @@
 """The lookup service: where a node is, what its new id is, and what its features are."""
 
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,8 +56,11 @@ class Lookup:
 
     def positions(self, node_type: str, new_ids: ArrayLike) -> Ints:
         """The places of nodes among all of their type, in the order of new ids."""
+        named = self._holding.exchange.gang.allgather(str(node_type))
+        if len(set(named)) > 1:  # each would answer the others from its own type's rows
+            raise DataError(f"all ranks must name the same node type, not {sorted(set(named))}")
         self._check_type(node_type)
-        wanted = np.asarray(new_ids, np.int64)
+        wanted = self._together(lambda: _as_new_ids(new_ids))
         return self._known(node_type, wanted, self._layout.positions(node_type, wanted), "new id")
 
     def _column(self, node_type: str, name: str, new_ids: ArrayLike) -> Column:
@@ -66,6 +70,8 @@ class Lookup:
         return self._holding.get(node_type, name, positions)
 
     def _by_type(self, types: str | ArrayLike, ids: Any) -> dict[str, tuple[Ints, pa.Array]]:
+        if isinstance(ids, str) or not isinstance(ids, Sized):
+            raise DataError(f"a lookup needs a list or an array of ids, not {ids!r}")
         if isinstance(types, str):
             groups = {types: np.arange(len(ids))}
         else:
@@ -99,6 +105,16 @@ class Lookup:
             ids = self._holding.nodes[name]["id"]
             self._indexes[name] = IdIndex(self._holding.ranges(name), ids)
         return self._indexes[name]
+
+
+def _as_new_ids(given: ArrayLike) -> Ints:
+    """A mask or a fraction would otherwise pass for the nodes 0 and 1, or for a neighbour."""
+    values = np.asarray(given)
+    if values.ndim != 1 or (len(values) and values.dtype.kind not in "iu"):
+        raise DataError(
+            f"new ids must be a row of integers, not {values.dtype} of shape {values.shape}"
+        )
+    return values.astype(np.int64, copy=False)
 
 
 def _as_arrow(ids: Column) -> pa.Array:

@@ -12,12 +12,12 @@ from pyarrow import csv
 
 from disttrain.errors import DataError
 from disttrain.record import Record
-from disttrain_worker.graph.loading.vectors import read_columns
+from disttrain_worker.graph.loading.vectors import NUMBER, read_columns
 from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.routes import Ranges, Route
 from disttrain_worker.storage import File, open_file, store_for
 from disttrain_worker.tables import Listing, open_shard
-from disttrain_worker.tables.arrays import to_numpy
+from disttrain_worker.tables.arrays import matches, to_numpy
 from disttrain_worker.tables.shares import gather, share, spans
 
 Array = NDArray[Any]
@@ -43,7 +43,7 @@ def read_array(source: ArrayFiles, ranges: Ranges) -> Array:
     """Collective. This rank's range of the rows, as a matrix."""
     exchange = ranges.exchange
     if source.format == "parquet":
-        pieces = [_parquet(exchange, source.files)]
+        pieces = [_parquet(exchange, source)]
     elif source.format == "numpy":
         pieces = _numpy(exchange, source.files)
     else:
@@ -53,6 +53,7 @@ def read_array(source: ArrayFiles, ranges: Ranges) -> Array:
     if len(set(widths)) > 1:
         raise DataError(f"{source}: rows are ragged, with {min(widths)} and {max(widths)} values")
     rows = np.concatenate([np.empty((0, widths[0]), np.result_type(*kinds)), *pieces])
+    del pieces
     held = Ranges(exchange, exchange.bounds(len(rows)))
     if held.total != ranges.total:
         raise DataError(f"{source}: there are {held.total:,} rows, not {ranges.total:,}")
@@ -60,19 +61,25 @@ def read_array(source: ArrayFiles, ranges: Ranges) -> Array:
     return np.asarray(Route(exchange, overlaps).send(rows))
 
 
-def _parquet(exchange: Exchange, files: list[File]) -> Array:
+def _parquet(exchange: Exchange, source: ArrayFiles) -> Array:
+    files = source.files
     listing = Listing(format="parquet", locations=[file.location for file in files], files=files)
     shard = open_shard(listing, exchange.gang)
     kinds = [getattr(kind, "value_type", kind) for kind in shard.schema.types]
+    for name, kind in zip(shard.schema.names, kinds, strict=True):
+        if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
+            raise DataError(f"{source}: column {name!r} holds {kind}, not integers or floats")
     dtype = np.result_type(*(kind.to_pandas_dtype() for kind in kinds))
-    name = dtype.name if dtype.kind in "biuf" else "float32"
-    return read_columns(exchange, shard, [], shard.schema.names, name)[1]
+    return read_columns(exchange, shard, [], shard.schema.names, dtype.name)[1]
 
 
 def _numpy(exchange: Exchange, files: list[File]) -> list[Array]:
     own = files[slice(*share(len(files), exchange.gang))]
     headers = [h for found in gather(exchange.gang, lambda: list(map(_header, own))) for h in found]
     sizes = [shape[0] for shape, *_ in headers]
+    if not any(sizes):
+        shape, _, kind, _ = headers[0]
+        return [np.empty((0, prod(shape[1:])), kind)]
     mine = spans(sizes, *share(sum(sizes), exchange.gang))
     return exchange.together(lambda: [_rows(files[n], a, b, *headers[n]) for n, a, b in mine])
 
@@ -117,6 +124,8 @@ def _csv(exchange: Exchange, source: ArrayFiles) -> Iterator[Array]:
             stream.readline()
         while (left := end - stream.tell()) > 0:
             text = stream.read(min(left, _PIECE_BYTES) - 1) + stream.readline()
+            if b" \n" in text or b" \r" in text:
+                text = b"\n".join(map(bytes.rstrip, text.splitlines()))
             if text.strip():
                 yield _parsed(text.rstrip() + b"\n", source.delimiter, stream.name)
 
@@ -124,10 +133,18 @@ def _csv(exchange: Exchange, source: ArrayFiles) -> Iterator[Array]:
 def _parsed(text: bytes, delimiter: str, location: str) -> Array:
     reading = csv.ReadOptions(autogenerate_column_names=True, block_size=len(text) + 1)
     try:
-        table = csv.read_csv(pa.BufferReader(text), reading, csv.ParseOptions(delimiter=delimiter))
+        parsing = csv.ParseOptions(delimiter=delimiter)
+        converting = csv.ConvertOptions(null_values=[])  # so that nan is a number
+        table = csv.read_csv(pa.BufferReader(text), reading, parsing, converting)
     except ValueError as error:
         raise DataError(f"{location}: {error}") from None
-    for column in table.columns:
-        if column.null_count or column.type not in (pa.int64(), pa.float64(), pa.bool_()):
-            raise DataError(f"{location} holds something other than numbers split by {delimiter!r}")
-    return np.stack([to_numpy(column.combine_chunks()) for column in table.columns], axis=1)
+    columns = [column.combine_chunks() for column in table.columns]
+    for column in columns:
+        if column.type not in (pa.int64(), pa.float64(), pa.bool_()):
+            cells = column if pa.types.is_binary(column.type) else column.cast(pa.string())
+            shown = cells[int(matches(cells, NUMBER).argmin())].as_py()[:80]
+            raise DataError(
+                f"{location} holds {shown!r}; it must hold only numbers, split by {delimiter!r},"
+                " with no header"
+            )
+    return np.stack(list(map(to_numpy, columns)), axis=1)

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from pydantic import NonNegativeInt, ValidationError
 
 from disttrain.errors import DataError
 from disttrain.job.graph import Relation, TypeName
 from disttrain.record import Record
-from disttrain_worker.graph.columns import MASKS, Columns
+from disttrain_worker.graph.columns import MASKS, Column, Columns
 from disttrain_worker.graph.loading.arrays import Array, ArrayFiles, existing, read_array
 from disttrain_worker.graph.loading.slices import (
     Assignment,
@@ -21,7 +22,7 @@ from disttrain_worker.graph.loading.slices import (
 from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.routes import Ranges
 from disttrain_worker.storage import File, join, read_bytes, store_for
-from disttrain_worker.tables.arrays import from_numpy
+from disttrain_worker.tables.arrays import from_numpy, without
 
 METADATA = "metadata.json"
 ASSIGNMENT_METADATA = "partition_meta.json"
@@ -32,13 +33,13 @@ _OUR_NAMES |= {"x", "y", "n_id", "e_id", "orig_id", "owned", "edge_attr", "num_n
 
 class _Nodes(Record):
     name: TypeName
-    count: int
+    count: NonNegativeInt
     data: dict[str, ArrayFiles]
 
 
 class _Edges(Record):
     relation: tuple[TypeName, TypeName, TypeName]
-    count: int
+    count: NonNegativeInt
     ends: ArrayFiles
     data: dict[str, ArrayFiles]
 
@@ -54,9 +55,12 @@ def list_chunked(location: str) -> Chunked:
     folder = location.removesuffix(METADATA)
     try:
         return _listed(folder, json.loads(read_bytes(join(folder, METADATA))))
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"it has the {first['loc'][0]} {first['input']!r}. {first['msg']}"
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise DataError(f"{join(folder, METADATA)} is no chunked graph: {problem}") from None
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+    raise DataError(f"{join(folder, METADATA)} is no chunked graph: {problem}")
 
 
 def read_chunked(exchange: Exchange, chunked: Chunked) -> Slices:
@@ -66,15 +70,13 @@ def read_chunked(exchange: Exchange, chunked: Chunked) -> Slices:
     for kind in chunked.nodes:
         rows = Ranges.even(exchange, kind.count)
         columns = {"id": from_numpy(rows.own.astype(np.int64))} | _data(kind.data, rows)
-        if masks := [name for name in MASKS if name in columns]:
-            # A node in two masks is held out, so that no metric sees what was trained on.
-            splits = [(columns.pop(name)[:, 0] != 0) * MASKS[name] for name in masks]
-            columns["split"] = np.max(splits, axis=0).astype(np.int8)
-        nodes[kind.name] = NodeSlice(rows, columns)
+        nodes[kind.name] = NodeSlice(rows, _with_split(columns))
     edges: dict[Relation, Columns] = {}
     for edge in chunked.edges:
         rows = Ranges.even(exchange, edge.count)
-        ends = read_array(edge.ends, rows) if edge.count else np.empty((0, 2), int)
+        ends = read_array(edge.ends, rows)
+        if not edge.count:  # an empty text file has no width
+            ends = np.empty((0, 2), int)
         if ends.shape[1] != 2:
             raise DataError(f"{edge.ends}: an edge has two ends, not {ends.shape[1]}")
         columns = {"row": edge_rows(rows.first, rows.count, rows.total)}
@@ -92,7 +94,7 @@ def list_assignments(folder: str, node_types: list[str], parts: int) -> dict[str
     except (ValueError, AttributeError):
         raise DataError(f"{about} is not a JSON object") from None
     if theirs != parts:
-        raise DataError(f"{about} says {theirs} parts, but partition.parts is {parts}")
+        raise DataError(f"{about} says {theirs!r} parts, but partition.parts is {parts}")
     return {name: existing(join(folder, f"{name}.txt")) for name in node_types}
 
 
@@ -114,7 +116,14 @@ def _listed(folder: str, about: dict[str, Any]) -> Chunked:
         totals = about.get(f"num_{what}s_per_type")
         if totals is None:
             totals = map(sum, about[f"num_{what}s_per_chunk"])
-        return dict(zip(about[f"{what}_type"], totals, strict=True))
+        found = dict(zip(types := about[f"{what}_type"], totals, strict=True))
+        if len(found) < len(types):
+            raise ValueError(f"{what}_type names a type twice")
+        # What is filed under another name would be left out in silence.
+        for key in [f"{what}_data", *["edges"] * (what == "edge")]:
+            for name in sorted((about.get(key) or {}).keys() - found.keys()):
+                raise ValueError(f"{key} has {name!r}, which is not in {what}_type")
+        return found
 
     def files(spec: dict[str, Any]) -> ArrayFiles:
         paths = [p if p.startswith("/") or "://" in p else join(folder, p) for p in spec["data"]]
@@ -145,8 +154,24 @@ def _data(sources: Mapping[str, ArrayFiles], rows: Ranges) -> Columns:
         fitting = [n for n in names if n in arrays and (role != "label" or arrays[n].shape[1] == 1)]
         if fitting:
             values = arrays.pop(fitting[0])
-            columns[role] = from_numpy(values[:, 0]) if role == "label" else values
+            columns[role] = _labels(values[:, 0]) if role == "label" else values
     return columns | {f"data_{n}" if n in _OUR_NAMES else n: values for n, values in arrays.items()}
+
+
+def _labels(values: Array) -> Column:
+    """Among integers, -1 is how DGL's data sets and our export say that there is no label."""
+    return without(from_numpy(values), (values == -1) & (values.dtype.kind == "i"))
+
+
+def _with_split(columns: Columns) -> Columns:
+    """Of masks with a column for each of several splits, the first counts and all are kept."""
+    masks = {name: columns.pop(name) for name in MASKS if name in columns}
+    if not masks:
+        return columns
+    # A node in two masks is held out, so that no metric sees what was trained on.
+    split = np.max([(mask[:, 0] != 0) * MASKS[name] for name, mask in masks.items()], axis=0)
+    wide = {f"data_{name}": mask for name, mask in masks.items() if mask.shape[1] > 1}
+    return columns | {"split": split.astype(np.int8)} | wide
 
 
 def _below(exchange: Exchange, values: Array, count: int, source: ArrayFiles, what: str) -> Array:

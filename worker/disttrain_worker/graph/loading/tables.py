@@ -1,7 +1,6 @@
 """Node and edge tables, from any source, checked and joined by their ids."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +15,11 @@ from disttrain_worker.graph.columns import SPLITS, Columns, take
 from disttrain_worker.graph.loading.slices import NodeSlice, Slices, check_node_count, edge_rows
 from disttrain_worker.graph.loading.vectors import read_columns
 from disttrain_worker.graph.sharding.exchange import Exchange
-from disttrain_worker.graph.sharding.index import UNKNOWN, IdIndex
+from disttrain_worker.graph.sharding.index import UNKNOWN, IdIndex, too_coarse
 from disttrain_worker.graph.sharding.routes import Ranges
 from disttrain_worker.graph.sharding.sorting import Ints
 from disttrain_worker.tables import Listing, Shard, open_shard
-from disttrain_worker.tables.arrays import matches, to_numpy, without
+from disttrain_worker.tables.arrays import to_numpy
 from disttrain_worker.tables.columns import Names
 
 _SPLIT_WORDS = (
@@ -29,6 +28,7 @@ _SPLIT_WORDS = (
     | dict.fromkeys(("val", "valid", "dev"), SPLITS["validation"])
     | dict.fromkeys(("", "none", "unused", "unlabeled", "unlabelled"), 0)
 )
+_ROUNDED = "holds a float too large to tell one id from the next; save ids as integers or text"
 
 
 def sources(graph: Graph) -> dict[str, list[str]]:
@@ -39,7 +39,7 @@ def sources(graph: Graph) -> dict[str, list[str]]:
 
 def read_tables(exchange: Exchange, graph: Graph, listings: Mapping[str, Listing]) -> Slices:
     """Collective."""
-    reader = _Reader(exchange, graph, listings, {})
+    reader = _Reader(exchange, graph, listings)
     tables = graph.nodes or []
     shards = [reader.open_nodes(table) for table in tables]
     check_node_count(sum(shard.total_rows for shard in shards))
@@ -50,12 +50,10 @@ def read_tables(exchange: Exchange, graph: Graph, listings: Mapping[str, Listing
     return Slices(exchange, nodes, edges)
 
 
-@dataclass(frozen=True)
 class _Reader:
-    exchange: Exchange
-    graph: Graph
-    listings: Mapping[str, Listing]
-    indexes: dict[str, IdIndex]
+    def __init__(self, exchange: Exchange, graph: Graph, listings: Mapping[str, Listing]) -> None:
+        self.exchange, self.graph, self.listings = exchange, graph, listings
+        self.indexes: dict[str, IdIndex] = {}  # of the node tables read so far
 
     def open_nodes(self, table: NodeTable) -> Shard:
         others = [name for name in (table.label, table.split) if name]
@@ -116,6 +114,7 @@ class _Reader:
                 value = ids[row].as_py()
                 problem = f"holds {value!r}, which is not the id of any {node_type!r} node"
                 with blaming(name, shard):
+                    arrow.refuse_any(too_coarse(ids), _ROUNDED)
                     raise BadValueError(row, "is empty" if value is None else problem)
 
         self.exchange.together(refuse_unknown)
@@ -143,19 +142,38 @@ class _Reader:
         features = list(map(spelt, table.features))
         found, matrix = read_columns(self.exchange, shard, [*plain.values()], features, table.dtype)
         columns = {role: found[name] for role, name in plain.items()}
-        if table.id and self.listings[key].format == "csv":
-            integers = _as_integers(columns["id"])
-            if all(self.exchange.gang.allgather(integers is not None)):
-                columns["id"] = integers
+        if self.listings[key].format == "csv":
+            for role in columns.keys() & {"id", "src", "dst"}:
+                columns[role] = _trimmed(columns[role])
+            if table.id:
+                columns["id"] = self._integers_if_all(columns["id"])
         return columns | ({"features": matrix} if features else {})
+
+    def _integers_if_all(self, text: pa.Array) -> pa.Array:
+        """If all ranks' are written as 7, or all as 7.0, which is how pandas saves some."""
+        for ending in ("", ".0"):
+            integers = _as_integers(text, ending)
+            if all(self.exchange.gang.allgather(integers is not None)):
+                return integers
+        return text
 
 
 def _input_name(graph: Graph, table: EdgeTable) -> str:
     return "edges/" + "__".join(graph.relations(table)[0])
 
 
-def _as_integers(text: pa.Array) -> pa.Array | None:
+def _trimmed(text: pa.Array) -> pa.Array:
+    """Null where nothing is left."""
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.binary_length(text).cast(pa.bool_()), text, pa.nulls(1, text.type)[0])
+
+
+def _as_integers(text: pa.Array, ending: str) -> pa.Array | None:
     """If that loses nothing of how they were written."""
+    if ending:
+        if pc.all(pc.ends_with(text, ending)).as_py() is False:
+            return None
+        text = pc.utf8_slice_codeunits(text, 0, -len(ending))
     try:
         integers = text.cast(pa.int64())
     except pa.ArrowInvalid:
@@ -167,8 +185,8 @@ def _ids(values: pa.Array) -> pa.Array:
     arrow.refuse_any(to_numpy(values.is_null(nan_is_null=True)), "is the id, but is empty")
     if pa.types.is_floating(values.type):  # as pandas leaves integers that once had a gap
         numbers = to_numpy(values.cast(pa.float64()))
-        inexact = (numbers != np.floor(numbers)) | (np.abs(numbers) > 2**53)
-        arrow.refuse_any(inexact, "is the id, but holds a float that is not an exact integer")
+        arrow.refuse_any(numbers != np.floor(numbers), "is the id, but holds a fraction")
+        arrow.refuse_any(too_coarse(values), _ROUNDED)
     elif not pa.types.is_integer(values.type):
         return values.cast(pa.large_string())
     return values if values.type == pa.uint64() else values.cast(pa.int64())
@@ -187,8 +205,7 @@ def _splits(values: pa.Array) -> Ints:
 
 def _labels(values: pa.Array) -> pa.Array:
     if arrow.is_text(values.type):
-        values = pc.utf8_trim_whitespace(values)
-        return without(values, matches(values, ""))
+        return _trimmed(values)
     if not arrow.is_number(values.type) or pa.types.is_temporal(values.type):
         raise pa.ArrowTypeError(f"it holds {values.type}, not text or numbers")
     return values.cast(pa.float64()) if pa.types.is_decimal(values.type) else values

@@ -16,8 +16,9 @@ from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.sorting import offsets
 from disttrain_worker.tables import Shard
 from disttrain_worker.tables.arrays import from_numpy, matches, to_numpy, without
+from disttrain_worker.tables.shares import gather
 
-_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
 def read_columns(
@@ -26,9 +27,9 @@ def read_columns(
     """Collective. The `plain` columns as they are, and the matrix of `features`, in one pass."""
     batches = shard.iter_batches()
     head = exchange.together(lambda: next(batches, None))
-    own = exchange.together(lambda: head and [_first_width(shard, head, name) for name in features])
+    seen = gather(exchange.gang, lambda: [_first_width(shard, head, name) for name in features])
     declared = [getattr(shard.schema.field(name).type, "list_size", 1) for name in features]
-    widths = next(filter(None, exchange.gang.allgather(own)), declared)
+    widths = [next(w for w in told if w is not None) for told in zip(*seen, declared, strict=True)]
     matrix = np.empty((shard.num_rows, sum(widths)), dtype)
     kinds = {name: shard.schema.field(name).type for name in plain}
     kinds |= {name: pa.large_string() for name, kind in kinds.items() if arrow.is_text(kind)}
@@ -49,10 +50,12 @@ def read_columns(
     return {name: pa.concat_arrays(pieces.pop(name)) for name in kinds}, matrix
 
 
-def _first_width(shard: Shard, batch: pa.RecordBatch, name: str) -> int:
+def _first_width(shard: Shard, batch: pa.RecordBatch | None, name: str) -> int | None:
+    if batch is None or not len(first := batch[name].drop_null()[:1]):
+        return None
     with blaming(name, shard):
-        lists = _lists(batch[name].drop_null()[:1])
-        return 1 if lists is None or not len(lists) else len(lists.flatten())
+        lists = _lists(first)
+        return 1 if lists is None else len(lists.flatten())
 
 
 def _lists(values: pa.Array) -> pa.Array | None:
@@ -111,7 +114,7 @@ def _parsed(text: pa.Array, *, whole: bool) -> pa.Array:
     except pa.ArrowInvalid:
         text = pc.utf8_trim_whitespace(text)
     missing = matches(text, "(?i:nan)?") | to_numpy(text.is_null())
-    if (bad := ~(missing | matches(text, _NUMBER))).any():
+    if (bad := ~(missing | matches(text, NUMBER))).any():
         row = int(bad.argmax())
         raise BadValueError(row, f"holds {text[row].as_py()[:80]!r}, where a number is needed")
     integers = whole and (missing | matches(text, r"-?\d{1,18}")).all()

@@ -20,6 +20,8 @@ def write_parts(holding: Holding, courier: Courier) -> int:
         write_part(courier.add(part_name(part.number)), part)
         for name, nodes in part.nodes.items():
             new_ids = nodes["new_id"]
+            if part.number and not len(new_ids):  # or many types in many parts make a sea of files
+                continue
             arrays = [nodes["id"], *map(from_numpy, (np.full_like(new_ids, part.number), new_ids))]
             table = pa.Table.from_arrays(arrays, names=["id", "part", "new_id"])
             path = courier.add(f"assignments/{name}/part-{part.number:05d}.parquet")

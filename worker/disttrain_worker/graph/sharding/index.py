@@ -103,11 +103,19 @@ def _keys(ids: pa.Array) -> NDArray[np.int64]:
     return keys.view(np.int64)
 
 
+def too_coarse(ids: pa.Array) -> NDArray[np.bool_]:
+    """Which are floats so large that several integers round to them."""
+    if not pa.types.is_floating(ids.type):
+        return np.zeros(len(ids), bool)
+    numbers = arrow.as_numpy(ids)
+    return np.asarray(np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
+
+
 def _as_type(ids: pa.Array, kind: pa.DataType) -> pa.Array:
     """Null for those that this type cannot hold."""
     if ids.type == kind or (pa.types.is_signed_integer(ids.type) and kind == pa.int64()):
         return ids.cast(kind)
-    text = ids if arrow.is_text(ids.type) else arrow.names(ids)
+    text = ids if arrow.is_text(ids.type) else arrow.names(without(ids, too_coarse(ids)))
     if not pa.types.is_integer(kind):
         return text.cast(kind)
     text = text.cast(pa.large_string())
