@@ -36,6 +36,7 @@ def with_value(value, row=1500, rest=1.0):
             ["'y'", "empty", "1501"],
         ),
         ({"y": ["a", "b"] * 999 + ["a", None]}, {}, ["'y'", "empty", "t.parquet", "2000"]),
+        ({"y": with_value(2.5 * 1999, 1999, 2.5)}, {}, ["row 2000", "row of totals"]),
         ({"y": "same"}, {}, ["'y'", "two classes", "same"]),
         ({"y": ["a", "A"] * 1000}, {}, ["'a'", "'A'", "data.categorical"]),
         ({"y": range(ROWS)}, {"params": {"objective": "binary:logistic"}}, ["two classes", "2000"]),

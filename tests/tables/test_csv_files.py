@@ -112,3 +112,11 @@ def test_a_misspelt_name_is_told_before_the_rows_are_read(write, option):
     first = write("id,price\n" + "1,2\n" * 99 + "a row that is cut short\n", "a.csv")
     with pytest.raises(DataError, match="no column 'prize'; did you mean 'price'"):
         read_table(first, 3, **{option: ["prize"]})
+
+
+@pytest.mark.parametrize(
+    ("last", "problem"), [("town,kind", "repeats the header"), ("合计,", "row of totals")]
+)
+def test_a_row_that_is_no_data_is_refused_among_words_too(write, last, problem):
+    with pytest.raises(DataError, match=f"line 4: this {problem}|line 4: this row {problem}"):
+        read_table(write(f"town,kind\ntown,a\nYork,b\n{last}\n"), 2)

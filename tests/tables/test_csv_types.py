@@ -176,3 +176,32 @@ def test_the_outcome_does_not_depend_on_the_ranks(tmp_path_factory, values, rank
         return table, table.field("x").metadata
 
     assert outcome(ranks) == outcome(1)
+
+
+@pytest.mark.parametrize(
+    ("values", "problem"),
+    [
+        ([f"24/01/{day:02}" for day in range(1, 29)], "seems to begin with its year"),
+        (["31/01/99", "31-Jan-55"], "'31-Jan-55' in column 'x' can be of this century or the last"),
+    ],
+)
+def test_a_short_year_is_not_guessed(read, values, problem):
+    with pytest.raises(DataError, match=problem):
+        read(values)
+
+
+def test_short_years_that_leave_no_doubt(read):
+    days = [date(2024, 1, day) for day in range(1, 29)]
+    assert read([f"{day:%d-%m-%y}" for day in days])["x"].to_pylist() == days
+
+
+def test_one_files_decimal_commas_settle_nothing_in_another_kind_of_file(write):
+    files = [write("n,x\n1,1.234\n", "a.csv"), write("n;x\n1;1,5\n", "b.csv")]
+    with pytest.raises(DataError, match=r"'1\.234' in column 'x' can be a fraction or thousands"):
+        read_table(files)
+
+
+def test_columns_that_differed_in_training_go_on_differing(write):
+    trained = read_table(write("a,b\n31/1/2024,1/31/2024\n")).schema
+    later = read_table(write("a,b\n31/1/2024,2/1/2024\n"), like=trained)
+    assert later["b"].to_pylist() == DAYS[1:]

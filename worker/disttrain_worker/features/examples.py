@@ -75,6 +75,8 @@ class Examples:
                 )
             problem = problem or (Problem.BINARY if len(classes) == 2 else Problem.MULTICLASS)
         assert problem is not None
+        if problem is Problem.REGRESSION and not data.group:
+            labels.refuse_sum_row(Part(train.source), column, self.gang)
         if data.positive_label is not None:
             classes = labels.with_positive_last(classes or [], data.positive_label)
         return Target(

@@ -80,6 +80,21 @@ def read_weights(part: Part, column: str) -> NDArray[np.float32]:
     return weights
 
 
+def refuse_sum_row(table: Part, column: str, gang: Gang) -> None:
+    """A spreadsheet's last row of sums needs no caption, and would outweigh all the others."""
+    with arrow.blaming(column, table):
+        labels = np.nan_to_num(arrow.numbers(table.column(column).combine_chunks()))
+    is_last = len(labels) and table.source.first_row + len(labels) == table.source.total_rows
+    last, rest = (float(labels[-1]), labels[:-1]) if is_last else (0.0, labels)
+    total, last, count = gang.sum(np.array([rest.sum(dtype=float), last, np.count_nonzero(rest)]))
+    largest = gang.max(np.abs(rest).max(initial=0, keepdims=True))[0]
+    if is_last and count >= 10 and abs(last) > 2 * largest and abs(total / last - 1) < 1e-4:
+        raise DataError(
+            f"{table.locate(len(labels) - 1)}: the label {column!r} is the sum of all the rows"
+            " above, and this row of totals would count as data; remove it"
+        )
+
+
 def holds_classes(parts: Sequence[Part], column: str, gang: Gang) -> bool:
     """Text, booleans and 0/1 mean classification; any other number means regression."""
     if not arrow.is_number(arrow.value_type(parts[0].schema.field(column).type)):

@@ -18,7 +18,7 @@ _DAY = "|".join(
         r"\d{4}[-/.年]\d\d?[-/.月]\d\d?日?",
         r"\d\d?[-/.]\d\d?[-/.]\d{4}",
         r"\d\d?/\d\d?/\d\d",
-        r"\d\d\.\d\d\.\d\d",
+        r"\d\d\.\d\d\.\d\d|\d\d-\d\d-\d\d",
         r"\d\d?\.?[-/ ]?[A-Za-z]{3,9}\.?,?[-/ ]?(?:\d{4}|\d\d)",
         r"[A-Za-z]{3,9}\.? \d\d?,? \d{4}",
     ]
@@ -29,6 +29,9 @@ PATTERN = (
     r"(?:[ \x{202f}]?(?P<half>[AaPp])[Mm])?"
     r" ?(?P<zone>Z|UTC|GMT|(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?"
 )
+# Days whose year has two digits. From 69 it is 19xx, and up to 39 it is 20xx.
+UNCLEAR_CENTURY = r"\d\d?\D.*\D([45]\d|6[0-8])|\d\d?[A-Za-z]+([45]\d|6[0-8])"
+MAYBE_YEAR_FIRST = r"\d\d[-/.](0?[1-9]|1[0-2])[-/.]([0-2]\d|3[01])"
 INVALID = np.iinfo(np.int32).min
 _EPOCH = datetime(1970, 1, 1)
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from disttrain.errors import DataError
 from disttrain_worker.gang.peers import Peers
 from disttrain_worker.storage import File
-from disttrain_worker.tables.arrays import batch_of, matches
+from disttrain_worker.tables.arrays import batch_of, from_strings, matches, to_numpy
 from disttrain_worker.tables.columns import Names
 from disttrain_worker.tables.origins import Origins
 from disttrain_worker.tables.request import Request
@@ -24,7 +25,7 @@ from disttrain_worker.tables.text.scanning import Layout, RowError, Scan
 from disttrain_worker.tables.text.streams import Text
 from disttrain_worker.tables.text.verdicts import decide, preset
 
-_TOTAL = r"(?i) *((grand )?totals?|summe|gesamt):? *"
+_TOTAL = r"(?i) *((grand )?total[se]?|totaal|summe|gesamt|合计|总计|合計|總計):? *"
 
 
 def open_csv(files: list[File], peers: Peers, request: Request) -> tuple[Shard, Origins]:
@@ -93,6 +94,17 @@ def _check_totals(reports: list[dict[str, Any]], files: int) -> None:
             raise DataError(f"{where}: this row of totals would count as data; remove it")
 
 
+def _refuse_header(fields: dict[int, pa.Array], names: tuple[str, ...], first: int) -> None:
+    """Files that were joined end to end have headers among their rows."""
+    same = len(fields) > 1 and not names[0].isdigit()
+    for at, column in fields.items():
+        if np.any(same):
+            name = from_strings([names[at] or None]).view(pa.binary())
+            same &= to_numpy(pc.is_in(column, value_set=name))
+    if np.any(same):
+        raise RowError(first + int(np.argmax(same)), "this row repeats the header; remove it")
+
+
 class _Parser:
     """Spools the selected fields: bare numbers as numbers, and all else as it was written."""
 
@@ -122,6 +134,7 @@ class _Parser:
         totals = np.flatnonzero(matches(fields[0], _TOTAL))
         self._totals += len(totals)
         self._last_total = first + int(totals[-1]) if len(totals) else self._last_total
+        _refuse_header(fields, layout.names, first)
         for position in nameless:
             if (used := matches(fields[position], r"(?s).*\S.*")).any():
                 raise RowError(

@@ -3,6 +3,7 @@
 It holds facts about single values only, so its sum does not depend on how the rows were split.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -91,6 +92,11 @@ class Evidence:
             if trait not in self:
                 row = int(mask[codes].argmax())
                 self._note([trait], first_row + row, distinct[int(codes[row])])
+            if trait == "date" and "year last" not in self:
+                days = pc.utf8_slice_codeunits(distinct.filter(from_numpy(mask)), 0, 8).unique()
+                for day in filter(re.compile(dates.MAYBE_YEAR_FIRST).fullmatch, days.to_pylist()):
+                    self.distinct.setdefault("first part", set()).add(day[:2])
+                    self.distinct.setdefault("last part", set()).add(day[-2:])
 
     def _note(self, traits: list[str], row: int, value: pa.Scalar) -> None:
         for trait in traits:
@@ -156,6 +162,8 @@ def _date_traits(values: pa.Array) -> dict[str, Mask]:
         "only dayFirst": day & ~month,
         "only monthFirst": month & ~day,
         "unclear order": day & month & (moments.day_first != moments.month_first),
+        "unclear century": matches(moments.parts.field("day"), dates.UNCLEAR_CENTURY),
+        "year last": ~matches(moments.parts.field("day"), dates.MAYBE_YEAR_FIRST),
         "time": moments.has("hour"),
         "zone": moments.has("zone"),
         "no zone": moments.has("hour") & ~moments.has("zone"),

@@ -40,14 +40,18 @@ def decide(
         for column in columns
     }
     # A column that is ambiguous by itself is written like the others of its kind.
-    proven = {
-        spelling
+    proofs = [
+        (spelling, column.trained_spelling)
         for column in columns
         for spelling in {"number": _MARKS, "date": _ORDERS}.get(kinds[column.name], ())
         if f"only {spelling}" in column.evidence
-    }
+    ]
+    shown = {spelling for spelling, _ in proofs}
+    changed = {spelling for spelling, before in proofs if spelling != before}
     readings = {name: reading for name in evidence if (reading := preset(name, request))}
     for column in columns:
+        # Columns that are written as in training are no reason to read this one otherwise.
+        proven = changed if column.trained_spelling else shown
         match kinds[column.name]:
             case "number":
                 reading = column.as_number(request.csv.decimal, proven, delimiters)
@@ -76,6 +80,10 @@ class _Column:
     name: str
     evidence: Evidence
     trained: Reading | None
+
+    @property
+    def trained_spelling(self) -> str | None:
+        return self.trained.spelling if self.trained else None
 
     def kind(self) -> str:
         """A column of mostly numbers, or dates, is one; its other values are mistakes."""
@@ -108,12 +116,17 @@ class _Column:
         mark = self._spelling(_MARKS, option, "csv.decimal")
         if mark is None and ("unclear ." in self.evidence or "unclear ," in self.evidence):
             mark = self._inferred_mark(proven, delimiters)
+        # Files with different delimiters may well come from different countries.
+        unclear = "unclear ." if mark == "," else "unclear ,"
+        if not option and unclear in self.evidence and {";", ","} <= delimiters:
+            raise self._unclear([unclear], "a fraction or thousands", 'decimal to "." or ","')
         whole = "number" in self.evidence and f"fraction {mark or '.'}" not in self.evidence
         if self.trained and pa.types.is_floating(self.trained.type):
             whole = False
         return Reading(pa.int64() if whole else pa.float64(), mark)
 
     def as_date(self, option: str | None, proven: set[str]) -> Reading:
+        self._check_years(option)
         order = self._spelling(_ORDERS, option, "csv.dateOrder")
         if order is None and "unclear order" in self.evidence:
             order = self._borrowed(_ORDERS, proven)
@@ -128,6 +141,21 @@ class _Column:
         )
         zone = "UTC" if "zone" in self.evidence else None
         return Reading(pa.timestamp("us", zone) if timed else pa.date32(), order)
+
+    def _check_years(self, option: str | None) -> None:
+        """24/01/31 is a valid day of 2031, but days vary more than years do."""
+        found = self.evidence
+        first, last = found.variety("first part"), found.variety("last part")
+        if "unclear century" in found:
+            trait, problem = "unclear century", "can be of this century or the last"
+        elif not option and "year last" not in found and last >= max(MANY, 2 * first):
+            trait, problem = "date", "seems to begin with its year (if not, set csv.dateOrder)"
+        else:
+            return
+        where, value = found.example(trait)
+        raise DataError(
+            f"{where}: {value!r} in column {self.name!r} {problem}; write years with four digits"
+        )
 
     def _is_mostly(self, kind: str, total: int) -> bool:
         """By rows, or by distinct values: `unknown` may fill most of a column of prices."""
@@ -167,7 +195,7 @@ class _Column:
         shown = [choice for choice in choices if choice in proven]
         if len(shown) == 1:
             return shown[0]
-        return self.trained.spelling if self.trained and self.trained.spelling in choices else None
+        return self.trained_spelling if self.trained_spelling in choices else None
 
     def _check_units(self, numbers: int, total: int) -> None:
         measured = numbers + self.evidence.counts.get("quantity", 0)
