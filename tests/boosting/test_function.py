@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def function_job(folder, code, rows=50, replicas=3, **data):
-    (folder / "train.py").write_text("import json, os, xgboost\n" + textwrap.dedent(code))
+    (folder / "train.py").write_text("import json, os, numpy, xgboost\n" + textwrap.dedent(code))
     return {
         "replicas": replicas,
         "data": {"train": saved(people(rows), folder / "t.parquet"), **data},
@@ -67,7 +67,7 @@ def test_a_function_resumes_and_its_model_knows_the_columns(tmp_path):
             params = {"objective": "binary:logistic"}
             booster = xgboost.train(params, train, 4, xgb_model=saved.get("model"))
             if not saved:
-                job.save_checkpoint(model=booster, note=[1])
+                job.save_checkpoint(model=booster, note=[numpy.float32(1)])
                 job.evaluate([0], [0], "rmse")
                 os._exit(3)
             assert saved["note"] == [1]
@@ -197,3 +197,13 @@ def test_spare_classes_leave_the_labels_as_they_were(tmp_path):
     """
     model, _ = trained(function_job(tmp_path, code, 200, 1, label="tier", features=["amount"]))
     assert (model.predict(people(200)).prediction == people(200).tier).all()
+
+
+def test_the_returned_model_knows_its_columns_whichever_were_tried_later(tmp_path):
+    code = """
+        def main(job):
+            choices = [job.dataset().select([name, "bought"]) for name in ("town", "age")]
+            return [xgboost.train({}, rows.to_dmatrix()) for rows in choices][0]
+    """
+    model, _ = trained(function_job(tmp_path, code, replicas=1, label="bought"))
+    assert model.predict(people(50)).prediction.nunique() > 1

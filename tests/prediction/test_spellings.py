@@ -77,3 +77,30 @@ def test_the_training_file_read_by_pandas_scores_as_in_a_job(tmp_path):
     pd.testing.assert_frame_equal(model.predict(mixed), expected)
     with pytest.raises(DataError, match="row 3 of the frame: 'dear' in column 'price'"):
         model.predict(frame.assign(price=frame.price.mask(frame.index == 2, "dear")))
+
+
+def test_thousands_that_pandas_took_for_fractions_are_refused(tmp_path):
+    train = tmp_path / "t.csv"
+    train.write_text("count;y\n" + "1.234;0,5\n900;1,5\n" * 9)
+    model, _ = trained(job(train, tmp_path / "m", replicas=1, label="y"))
+    with pytest.raises(DataError, match=r"'count' holds 1\.234, .* thousands="):
+        model.predict(pd.read_csv(train, sep=";"))
+
+
+def test_a_model_without_names_takes_a_frames_columns_in_order(tmp_path):
+    values = np.random.default_rng(0).random((50, 2))
+    booster = xgboost.train({}, xgboost.DMatrix(values, values[:, 0]), 3)
+    booster.save_model(tmp_path / "m.json")
+    predicted = load_model(tmp_path / "m.json").predict(pd.DataFrame(values, columns=["b", "a"]))
+    np.testing.assert_array_equal(predicted.prediction, booster.inplace_predict(values))
+
+
+def test_a_category_that_pandas_took_for_a_gap_is_refused(tmp_path):
+    train = saved(
+        pd.DataFrame({"c": ["None", "", "x"] * 20, "y": [5, 0, 9] * 20}), tmp_path / "t.csv"
+    )
+    model, _ = trained(job(train, tmp_path / "m", replicas=1, rounds=30, label="y"))
+    with pytest.raises(DataError, match="never the category 'None'"):
+        model.predict(pd.read_csv(train))
+    frame = pd.read_csv(train, keep_default_na=False)
+    np.testing.assert_allclose(model.predict(frame).prediction, frame.y, atol=0.01)

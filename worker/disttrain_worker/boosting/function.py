@@ -6,6 +6,7 @@ import weakref
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import xgboost
 
 from disttrain.errors import DataError, SpecError
@@ -53,6 +54,7 @@ class BoostingJob(UserJob):
             self.params = device_params(session.gpus, task.params.get("device")) | self.params
         self.rounds = task.rounds
         self._prepared: tuple[Signature, Binning] | None = None
+        self._signatures: list[Signature] = []  # of each choice of columns
         self._matrices: defaultdict[str, weakref.WeakSet[Any]] = defaultdict(weakref.WeakSet)
 
     def dataset(self, name: str = "train") -> BoostingDataset:
@@ -63,7 +65,7 @@ class BoostingJob(UserJob):
         if self.rank:
             return
         boosters = {n: value for n, value in state.items() if isinstance(value, xgboost.Booster)}
-        rest = json.dumps({name: value for name, value in state.items() if name not in boosters})
+        rest = json.dumps({n: v for n, v in state.items() if n not in boosters}, default=_plain)
         self._session.save_checkpoint(
             self._fingerprint,
             lambda: (
@@ -87,6 +89,7 @@ class BoostingJob(UserJob):
     def _matrix(self, name: str, part: Part) -> xgboost.DMatrix:
         if name == "train" or self._prepared is None:
             self._prepared = self._prepare(part if name == "train" else self._part("train"))
+            self._signatures.append(self._prepared[0])
         signature, binning = self._prepared
         in_memory = binning.fits_in_memory(part.num_rows, self._session.gang)
         matrix = binning.matrix(part, in_memory=in_memory)
@@ -102,6 +105,15 @@ class BoostingJob(UserJob):
                 held.ref = weakref.ref(train)
         return matrix
 
+    def _signature_of(self, booster: xgboost.Booster) -> Signature | None:
+        """None if it was trained on a matrix of the user's own."""
+        if any(column["values"] for column in stored_categories(booster)):
+            return None
+        fitting = [
+            s for s in self._signatures if feature_names(s.features) == booster.feature_names
+        ]
+        return fitting[-1] if fitting else None
+
     def _prepare(self, train: Part) -> tuple[Signature, Binning]:
         assert self._examples
         train = train.materialize()
@@ -110,6 +122,12 @@ class BoostingJob(UserJob):
         return signature, Binning.survey(
             signature.features, train, bins, session.gang, session.memory
         )
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise SpecError(f"job.save_checkpoint takes Boosters and JSON values, not {type(value)}")
+    return value.tolist()
 
 
 def run(session: Session) -> None:
@@ -125,10 +143,7 @@ def run(session: Session) -> None:
     if booster is None:
         session.publish_nothing(job._details())
     elif isinstance(booster, xgboost.Booster):
-        signature = job._prepared[0] if job._prepared else None
-        if signature and booster.feature_names != feature_names(signature.features):
-            signature = None  # it was trained on a matrix of the user's own
-        publish_model(session, booster, signature, job._details())
+        publish_model(session, booster, job._signature_of(booster), job._details())
     else:
         raise SpecError(f"the function returned a {type(booster).__name__}, not a Booster")
 

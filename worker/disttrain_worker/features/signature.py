@@ -32,5 +32,11 @@ class Signature(Record):
             raise DataError("the model is damaged, or was made by a newer disttrain") from None
 
     @property
+    def is_numbered(self) -> bool:
+        """Whether the model learnt from a bare array, whose columns have only their positions."""
+        names = [feature.column for feature in self.features]
+        return names == list(map(str, range(len(names)))) and not self.target.column
+
+    @property
     def table_schema(self) -> pa.Schema:
         return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.arrow_schema)))

@@ -19,7 +19,7 @@ from disttrain_worker.features.signature import Signature
 from disttrain_worker.prediction.model import Model, Scores, UnnamedFeaturesError
 
 
-def booster_model(content: bytes, location: str, unnamed: Sequence[pa.Field]) -> Model:
+def booster_model(content: bytes, location: str, unnamed: Sequence[pa.Field] | None) -> Model:
     try:
         if not content.lstrip().startswith(b"{"):
             raise ValueError
@@ -83,9 +83,11 @@ def _scorer(
 
 
 def _stock_features(
-    booster: xgboost.Booster, location: str, unnamed: Sequence[pa.Field]
+    booster: xgboost.Booster, location: str, unnamed: Sequence[pa.Field] | None
 ) -> list[Feature]:
     count = booster.num_features()
+    if unnamed is None:
+        unnamed = [pa.field(str(position), pa.float32()) for position in range(count)]
     if len(unnamed) == 1 and pa.types.is_map(unnamed[0].type):
         return [Feature(column=unnamed[0].name, kind="sparse", width=count)]
     names = booster.feature_names or [field.name for field in unnamed]

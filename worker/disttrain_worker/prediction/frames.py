@@ -2,35 +2,47 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
 from disttrain.errors import DataError
 from disttrain.job.data import CsvOptions
-from disttrain_worker.features.encoding import match_columns
+from disttrain_worker.features.encoding import Feature, match_columns
 from disttrain_worker.features.signature import Signature
-from disttrain_worker.features.values import is_text
+from disttrain_worker.features.values import as_numpy, is_text
 from disttrain_worker.tables import Dataset
 from disttrain_worker.tables.columns import Selection
 from disttrain_worker.tables.request import Request
 from disttrain_worker.tables.text.evidence import Evidence
+from disttrain_worker.tables.text.readings import Reading
 from disttrain_worker.tables.text.verdicts import decide
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_GAPS_TO_PANDAS = {"None", "NA"}
+_MANY_GAPS = 10
+
 
 def rows_of(frame: "pd.DataFrame", signature: Signature, csv: CsvOptions) -> Dataset:
     """One column for each feature, in order."""
-    labels = {str(label): label for label in frame.columns}
-    names = match_columns([feature.column for feature in signature.features], list(labels))
+    wanted, given = [feature.column for feature in signature.features], list(frame.columns)
+    labels = {str(label): label for label in given}
+    if signature.is_numbered and len(given) == len(wanted) and labels.keys() != set(wanted):
+        labels = dict(zip(wanted, given, strict=True))
+    names = match_columns(wanted, list(labels))
+    request = Request(Selection(), csv, (), (), signature.table_schema)
     arrays, evidence = {}, {}
     for feature, name in zip(signature.features, names, strict=True):
         values = arrays[feature.column] = _as_arrow(frame[labels[name]], name)
         if feature.kind in ("number", "instant") and is_text(values.type):
             arrays[feature.column] = values = values.cast(pa.string())
             evidence[feature.column] = _evidence(values)
+        elif feature.kind == "category":
+            _check_gaps(values, feature, request.trained(feature.column))
+        elif pa.types.is_floating(values.type):
+            _check_whole(values, request.trained(feature.column))
     if evidence:
-        request = Request(Selection(), csv, (), (), signature.table_schema)
         for name, reading in decide(evidence, set(), request).items():
             arrays[name] = reading.apply(arrays[name])
     table = pa.table(arrays)
@@ -45,6 +57,29 @@ def _as_arrow(column: "pd.Series", name: str) -> pa.Array:
     except (pa.ArrowInvalid, pa.ArrowTypeError):  # pandas types a long file piece by piece
         values = pa.array(column.astype("string"), from_pandas=True)
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _check_gaps(values: pa.Array, feature: Feature, trained: pa.Field | None) -> None:
+    from_text = trained is not None and Reading.of(trained).spelling
+    if from_text and values.null_count >= _MANY_GAPS:
+        dropped = _GAPS_TO_PANDAS.intersection(feature.categories or [])
+        if dropped and dropped.isdisjoint(values.unique().to_pylist()):
+            raise DataError(
+                f"column {feature.column!r} has gaps but never the category {min(dropped)!r}, which"
+                " pandas reads as a gap; read it with keep_default_na=False, or if the gaps are"
+                ' real, fill them with ""'
+            )
+
+
+def _check_whole(values: pa.Array, trained: pa.Field | None) -> None:
+    if trained is not None and Reading.of(trained) == Reading(pa.int64(), ","):
+        numbers = as_numpy(values)
+        if (fractions := np.nan_to_num(numbers) % 1 != 0).any():
+            row = int(fractions.argmax())
+            raise DataError(
+                f"{_place(row)}: column {trained.name!r} holds {numbers[row]}, but in the training"
+                ' file a point marks thousands; read it with thousands=".", decimal=","'
+            )
 
 
 def _evidence(strings: pa.Array) -> Evidence:

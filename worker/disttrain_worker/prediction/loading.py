@@ -44,7 +44,7 @@ def read_model(location: str) -> bytes:
 def open_model(content: bytes, location: str, unnamed: Sequence[pa.Field] | None = ()) -> Model:
     """`unnamed` are the columns to feed, in order, to a model that knows no names.
 
-    With None, there is no table to ask for: even numbers are taken to be names.
+    With None, there is no table yet, and its features are named by their positions.
     """
     if is_safetensors(content):
         require_torch(location)
@@ -53,10 +53,8 @@ def open_model(content: bytes, location: str, unnamed: Sequence[pa.Field] | None
         return network_model(content, location)
     from disttrain_worker.prediction.boosters import booster_model
 
-    model = booster_model(content, location, unnamed or ())
-    names = [feature.column for feature in model.signature.features]
-    numbered = names == list(map(str, range(len(names)))) and not model.signature.target.column
-    if unnamed is None or not numbered:
+    model = booster_model(content, location, unnamed)
+    if unnamed is None or not model.signature.is_numbered:
         return model
     return _with_numbered_features(model, content, location, unnamed)
 

@@ -81,13 +81,14 @@ def _open(
 
     roles = [name for name in (target.column, target.weight, target.group) if name]
     try:
-        shard, problem = open_with(roles), None
+        shard = open_with(roles)
+        return model, shard, Judge(model, shard, None)
     except DataError as error:
         # Scores need no label. A fault in any other column is met again.
         if not any(name.casefold() in str(error).casefold() for name in roles):
             raise
-        shard, problem = None, str(error)
-    shard = shard or open_with([])
+        problem = str(error)
+    shard = open_with([])  # by now the first reading's scratch file is gone
     return model, shard, Judge(model, shard, problem)
 
 
