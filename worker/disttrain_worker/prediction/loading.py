@@ -48,7 +48,7 @@ def open_model(content: bytes, location: str, unnamed: Sequence[pa.Field] | None
     """
     if is_safetensors(content):
         require_torch(location)
-        from disttrain_worker.neural.scoring import network_model
+        from disttrain_worker.prediction.networks import network_model
 
         return network_model(content, location)
     from disttrain_worker.prediction.boosters import booster_model
