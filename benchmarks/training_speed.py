@@ -146,8 +146,8 @@ def shapes(bench):
     for title, larger, smaller in [
         ("2,000 columns against 500", *(generated.dense(20_000, 2, n) for n in (2000, 500))),
         (
-            "400k sparse rows of 200k features against a quarter of both",
-            *(generated.sparse(2 * n, n) for n in (200_000, 50_000)),
+            "200k sparse rows of 40k features against a quarter of both",
+            *(generated.sparse(5 * n, n) for n in (40_000, 10_000)),
         ),
         (
             "50,000 categories against 12,500",

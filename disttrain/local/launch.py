@@ -3,7 +3,6 @@
 import os
 import sys
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,6 +37,7 @@ class Launch:
     job: Job
     claims: Path
     cores: int
+    memory: int
     job_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     restarts: tuple[Restart, ...] = ()
 
@@ -96,10 +96,9 @@ class Launch:
         asked = {size["name"]: size["value"] for size in sizes if "value" in size}
         threads = max(1, self.cores // replicas)
         variables = thread_variables(min(threads, int(asked.get("OMP_NUM_THREADS", threads))))
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // replicas
-        if int(asked.get(MEMORY_VARIABLE, memory)) < memory:
-            variables[MEMORY_VARIABLE] = asked[MEMORY_VARIABLE]
-        return variables
+        memory = self.memory // replicas
+        memory = min(memory, int(asked.get(MEMORY_VARIABLE, memory)))
+        return variables | {MEMORY_VARIABLE: str(memory)}
 
     def _devices(self, rank: int) -> dict[str, str]:
         """With GPUs a rank sees only its own, as in a pod. Without, the ranks are one node's."""
@@ -132,14 +131,3 @@ def check_runnable(spec: JobSpec) -> None:
                 "this job runs its image's entrypoint, and there is no image here; "
                 "name the program, as in --set 'command=[python, main.py]'"
             )
-
-
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may run on, within a container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError):
-            quota, period = " ".join((cgroup / file).read_text() for file in files).split()
-            if quota.isdigit():
-                return max(1, min(cores, int(quota) // int(period)))
-    return cores

@@ -11,8 +11,9 @@ from disttrain.job import Job
 from disttrain.local.attempt import Attempt
 from disttrain.local.controls import TICK_SECONDS, Clock, Controls
 from disttrain.local.custody import Custody
-from disttrain.local.launch import Launch, check_runnable, usable_cores
+from disttrain.local.launch import Launch, check_runnable
 from disttrain.local.verdict import judge
+from disttrain.machine import usable_cores, usable_memory
 from disttrain.restarts import Cause, Fault, Restart, remembered, restart_delay
 from disttrain.screen import open_display, summary
 from disttrain.screen.display import Display
@@ -22,7 +23,7 @@ from disttrain.screen.summary import End
 def run_job(job: Job, claims: Path) -> int:
     """Run the job, say how it ended, and return the exit code."""
     check_runnable(job.spec)
-    launch = Launch(job, claims, usable_cores())
+    launch = Launch(job, claims, usable_cores(), usable_memory())
     with closing(Custody(launch.job_id)) as custody, closing(open_display(job.spec)) as display:
         end = _Run(launch, custody, display).to_end()
     return end.tell()

@@ -8,8 +8,9 @@ from disttrain import extras
 from disttrain.errors import JobError
 from disttrain.job import JobSpec
 from disttrain.local.controls import Clock
-from disttrain.local.launch import check_runnable, usable_cores
+from disttrain.local.launch import check_runnable
 from disttrain.local.verdict import Facts, judge
+from disttrain.machine import usable_cores, usable_memory
 from disttrain.reports import Ending, Outcome, Progress
 from disttrain.restarts import RankEnd
 from disttrain.screen.display import Display
@@ -93,3 +94,11 @@ def test_a_containers_quota_limits_the_cores(tmp_path):
     assert usable_cores(tmp_path) == unlimited
     (tmp_path / "cpu.max").write_text("50000 100000\n")
     assert usable_cores(tmp_path) == 1
+
+
+def test_memory_is_a_share_of_the_machine_within_the_container_limit(tmp_path):
+    machine = usable_memory(1, tmp_path)
+    (tmp_path / "memory.max").write_text("max\n")
+    assert usable_memory(4, tmp_path) == machine // 4
+    (tmp_path / "memory.max").write_text("1000000\n")
+    assert usable_memory(4, tmp_path) == 1_000_000

@@ -56,7 +56,7 @@ def test_a_pod_gets_the_limit_and_torchrun_starts_a_process_for_each_gpu():
 
 def test_local_ranks_get_gpus_of_their_own(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
-    variables = Launch(with_gpus(1, **NETWORK), Path(), 2).variables(1, 1, 1, Path())
+    variables = Launch(with_gpus(1, **NETWORK), Path(), 2, 2**30).variables(1, 1, 1, Path())
     assert (variables["CUDA_VISIBLE_DEVICES"], variables["DISTTRAIN_GPUS"]) == ("7", "1")
     assert (gpu_share(None, 1, 2), gpu_share("5,7", 2, 1)) == ("2,3", "")
 

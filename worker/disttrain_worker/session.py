@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from disttrain.environment import GPUS_VARIABLE, MEMORY_VARIABLE, RankEnvironment
 from disttrain.errors import GateError, OutputError, UnavailableError
+from disttrain.machine import usable_memory
 from disttrain.reports import Result
 from disttrain_worker.gang.star import Gang
 from disttrain_worker.gang.watchdog import Watchdog
@@ -56,9 +57,8 @@ class Session:
 
     @property
     def memory(self) -> int:
-        """The bytes that this rank may use."""
-        machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return int(os.environ.get(MEMORY_VARIABLE) or machine // self.env.world_size)
+        """The bytes that this rank may use. A LimitRange sets a limit that the job never names."""
+        return int(os.environ.get(MEMORY_VARIABLE) or usable_memory(self.env.world_size))
 
     @property
     def gpus(self) -> int:
