@@ -127,6 +127,20 @@ def test_a_killed_rank_restarts_all_ranks(start):
     assert "rank 1 was killed by SIGKILL" in run.out and "after 1 restart" in run.out
 
 
+def test_the_manifest_says_why_the_job_restarted(start, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import os, xgboost\n"
+        "def main(job):\n"
+        "    assert os.environ['DISTTRAIN_ATTEMPT'] == '2'\n"
+        "    return xgboost.train({}, job.dataset('train').to_dmatrix(), 1)\n"
+    )
+    spec = IRIS["spec"] | {"replicas": 1, "xgboost": {"function": "train.py:main"}}
+    run = start(job("iris", **spec))
+    assert run.finish() == 0, run.err
+    (restart,) = json.loads((tmp_path / "out/iris/manifest.json").read_text())["restarts"]
+    assert (restart["attempt"], restart["rank"], restart["reason"]) == (1, 0, "Crashed")
+
+
 def test_a_rank_that_fell_over_a_peer_is_not_blamed(start):
     lost = end(75, ending=Ending.PEER_LOST, message="lost a peer")
     fatal = end(65, ending=Ending.FATAL, reason="BadData", message="no such column")

@@ -150,6 +150,7 @@ class Session:
             "task": self.spec.task,
             "job": self.env.job_name,
             "attempt": self.env.attempt,
+            "restarts": [restart.to_dict() for restart in self.env.restarts],
             "resumed": self._resumed,
             "finishedAt": datetime.now(UTC).isoformat(timespec="seconds"),
             "replicas": self.env.world_size,
