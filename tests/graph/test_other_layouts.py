@@ -171,6 +171,16 @@ def test_a_chunked_graph_in_any_format(tmp_path, form):
     np.testing.assert_array_equal(list(map(np.concatenate, ends)), ENDS.T)
 
 
+def test_a_halo_has_all_the_data_of_its_nodes(tmp_path):
+    chunked(tmp_path)
+    partitioned({"chunked": str(tmp_path)}, tmp_path / "out", 1, parts=7, method="random")
+    parts = [load_part(tmp_path / "out", number) for number in range(7)]
+    assert sum(int((~data.owned).sum()) for data in parts) == 4
+    for data in parts:
+        assert data.year[:, 0].tolist() == (2000 + data.orig_id).tolist()
+        assert data.x.tolist() == FEATURES[data.orig_id.numpy()].tolist()
+
+
 def test_chunks_with_missing_labels_several_masks_and_no_rows(tmp_path):
     def spec(name, values):
         np.save(tmp_path / name, values)

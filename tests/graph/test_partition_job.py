@@ -18,7 +18,11 @@ from hypothesis import strategies as st
 
 from disttrain.errors import DataError, OutputError
 from disttrain_worker.graph import Partition, load_part
+from disttrain_worker.graph.courier import open_courier
 from disttrain_worker.graph.parts import format as part_format
+from disttrain_worker.graph.parts import reading
+from disttrain_worker.storage import store_for
+from disttrain_worker.tables.spool import ScratchError
 from tests.support.graphs import assert_reassembles, chinook, partitioned, plain, shop
 from tests.support.odps_server import OdpsServer
 from tests.support.oss_server import OssServer
@@ -181,6 +185,29 @@ def test_from_maxcompute_to_object_storage(tmp_path, monkeypatch):
         (["a", "b"], [[1, 2], [3, 4]], [[0], [1]]),
         (["c", "d"], [[5, 6], [7, 8]], [[0], [1]]),
     ]
+
+
+def test_a_halo_is_read_from_object_storage_one_part_at_a_time(shop_parts, tmp_path, monkeypatch):
+    on_disk, map_part = [], reading.map_part
+
+    def watched(path, *rest, **options):
+        on_disk.append(len([*path.parent.iterdir()]))
+        return map_part(path, *rest, **options)
+
+    expected = load_part(shop_parts[1], 0)
+    with OssServer(tmp_path) as oss:
+        use_variables(monkeypatch, oss.env)
+        for path in filter(Path.is_file, shop_parts[1].rglob("*")):
+            location = f"oss://bucket/{path.relative_to(shop_parts[1])}"
+            store_for(location).write(location, path)
+        monkeypatch.setattr(reading, "map_part", watched)
+        assert torch.equal(load_part("oss://bucket", 0)["item"].x, expected["item"].x)
+    assert on_disk == [1, 2, 2]
+
+
+def test_a_full_scratch_disk_is_explained():
+    with pytest.raises(ScratchError, match="No space left"), open_courier(None):
+        Path("/dev/full").write_text("part")
 
 
 def test_a_bad_table_fails_the_job_for_good(tmp_path):

@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 from disttrain.errors import SpecError
 from disttrain.job.gnn import GnnTask
 from disttrain_worker.features.draws import stream_seed
-from disttrain_worker.graph.columns import SPLITS, numeric_labels, take
+from disttrain_worker.graph.columns import SPLITS, Columns, numeric_labels, take
 from disttrain_worker.graph.gnn.cache import FeatureCache
 from disttrain_worker.graph.gnn.neighbours import Neighbours
 from disttrain_worker.graph.gnn.sampler import Batch, Sampler, dealt
 from disttrain_worker.graph.lookup import Lookup
 from disttrain_worker.graph.parts.assembly import assemble
-from disttrain_worker.graph.parts.geometric import to_geometric
+from disttrain_worker.graph.parts.geometric import feature_names, to_geometric
+from disttrain_worker.graph.sharding.sorting import offsets
 from disttrain_worker.graph.source import GraphSource
 from disttrain_worker.neural import function
 from disttrain_worker.neural.job import TorchJob
@@ -50,13 +51,14 @@ class UserGraph:
         """This rank's parts with their halos: one, unless the graph is an earlier partition."""
         holding = self._holding
         parts = list(assemble(holding))
-        features: list[dict[str, object]] = [{} for _ in parts]
-        for name in (name for name, nodes in holding.nodes.items() if "features" in nodes):
-            wanted = [part.halo[name]["new_id"] for part in parts]
-            rows = self.lookup.features(name, np.concatenate([np.empty(0, int), *wanted]))
-            pieces = np.split(rows, np.cumsum(list(map(len, wanted)), dtype=int))
-            for found, piece in zip(features, pieces, strict=False):
-                found[name] = piece
+        features: list[dict[str, Columns]] = [{name: {} for name in holding.nodes} for _ in parts]
+        for name, nodes in holding.nodes.items():
+            halos = [part.halo[name]["new_id"] for part in parts]
+            wanted = self.layout.positions(name, np.concatenate([np.empty(0, int), *halos]))
+            for key in feature_names(nodes):
+                pieces = np.split(holding.get(name, key, wanted), offsets([*map(len, halos)])[1:])
+                for found, piece in zip(features, pieces, strict=False):
+                    found[name][key] = piece
         return list(map(to_geometric, parts, features))
 
     def sample(

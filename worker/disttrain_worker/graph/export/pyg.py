@@ -11,7 +11,7 @@ from disttrain_worker.graph.courier import Courier
 from disttrain_worker.graph.holding import Holding
 from disttrain_worker.graph.layout import Layout
 from disttrain_worker.graph.parts.geometric import node_attributes
-from disttrain_worker.graph.sharding.sorting import Ints, offsets
+from disttrain_worker.graph.sharding.sorting import offsets
 
 FILES = ("pyg/META.json", "pyg/*.pt", "pyg/*/*.pt")
 
@@ -73,14 +73,13 @@ def _tensors(columns: Columns) -> dict[str, Any]:
 
 def _save_map(layout: Layout, kind: Any, courier: Courier, name: str) -> None:
     """The layout wants each whole map in one file. It is made on disk, not in memory."""
-    path, starts = courier.scratch(), layout.starts[kind]
-    parts: Ints = np.empty(0, np.int64)
-    if starts[-1]:
-        parts = np.memmap(path, np.int64, "w+", shape=starts[-1])
-    for part in range(layout.parts):
-        parts[starts[part] : starts[part + 1]] = part
+    path, counts = courier.scratch(), np.diff(layout.starts[kind])
+    with path.open("wb") as stream:  # a full disk would kill a process that wrote through a map
+        for part, count in enumerate(counts):
+            stream.write(np.full(count, part, np.int64).data)
+    parts = np.memmap(path, np.int64, "c") if counts.any() else np.empty(0, np.int64)
     _save(torch.from_numpy(parts), courier, name)
-    path.unlink(missing_ok=True)
+    path.unlink()
 
 
 def _save(content: Any, courier: Courier, name: str) -> None:

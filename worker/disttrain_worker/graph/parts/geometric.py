@@ -27,11 +27,15 @@ def load_part(
     """
     partition = Partition(location)
     part = partition.part(number)
-    features = _halo_features(partition, part) if halo else None
-    return to_geometric(part, features)
+    return to_geometric(part, _halo_features(partition, part) if halo else None)
 
 
-def to_geometric(part: Part, halo_features: Columns | None) -> "Data | HeteroData":
+def feature_names(nodes: Columns) -> list[str]:
+    """The features, and any other data of a chunked graph."""
+    return [name for name in nodes if name not in ("id", "new_id", "row", "label", "split")]
+
+
+def to_geometric(part: Part, halo_features: dict[str, Columns] | None) -> "Data | HeteroData":
     from torch_geometric.data import Data, HeteroData
 
     layout = part.layout
@@ -41,12 +45,13 @@ def to_geometric(part: Part, halo_features: Columns | None) -> "Data | HeteroDat
         store["owned"] = np.ones(len(store["n_id"]), bool)
         if halo_features is not None:
             halo = part.halo[name]
-            given = {"n_id": halo["new_id"], "orig_id": halo["id"], "x": halo_features.get(name)}
+            known = {key: halo[key] for key in ("id", "new_id")} | halo_features[name]
+            given = node_attributes(known, None)
             for key, own in store.items():
                 rest = given.get(key)
                 if rest is None:  # another part answers for its label and split
-                    shape = (len(halo["id"]), *own.shape[1:])
-                    rest = np.full(shape, -1 if key == "y" else 0, own.dtype)
+                    none = {"f": np.nan, "i": -1, "b": False}[own.dtype.kind]
+                    rest = np.full(len(halo["id"]), none, own.dtype)
                 store[key] = concatenate([own, rest])
         store["num_nodes"] = len(store["n_id"])
     for relation, columns in part.edges.items():
@@ -77,16 +82,24 @@ def node_attributes(columns: Columns, classes: list[str] | None) -> Columns:
     return store
 
 
-def _halo_features(partition: Partition, part: Part) -> Columns:
-    wanted = {name: halo for name, halo in part.halo.items() if "features" in part.nodes[name]}
-    pieces = {name: [part.nodes[name]["features"][:0]] for name in wanted}
+def _halo_features(partition: Partition, part: Part) -> dict[str, Columns]:
+    pieces = {
+        name: {key: [nodes[key][:0]] for key in feature_names(nodes)}
+        for name, nodes in part.nodes.items()
+    }
+    wanted = {name: halo for name, halo in part.halo.items() if pieces[name]}
     for number in sorted({n for halo in wanted.values() for n in np.unique(halo["part"]).tolist()}):
         owner = partition.part(number)
+        partition.discard(number)  # or the whole graph would pile up on this machine
         for name, halo in wanted.items():
             new_ids = halo["new_id"][slice(*np.searchsorted(halo["part"], [number, number + 1]))]
-            nodes = owner.nodes[name]
-            pieces[name].append(nodes["features"][np.searchsorted(nodes["new_id"], new_ids)])
-    return {name: np.concatenate(found) for name, found in pieces.items()}
+            rows = np.searchsorted(owner.nodes[name]["new_id"], new_ids)
+            for key, found in pieces[name].items():
+                found.append(take(owner.nodes[name][key], rows))
+    return {
+        name: {key: np.concatenate(found) for key, found in columns.items()}
+        for name, columns in pieces.items()
+    }
 
 
 def _tensors(store: Columns) -> dict[str, Any]:

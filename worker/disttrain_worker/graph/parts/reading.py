@@ -33,6 +33,7 @@ class Partition:
         self.layout = Layout.model_validate(about)
         self._files = {entry.get("name", entry["path"]): entry for entry in manifest["files"]}
         self._paths: dict[int, Path] = {}
+        self._copies: set[Path] = set()
 
     def part(self, number: int) -> Part:
         """Its file is checked against the manifest the first time."""
@@ -41,6 +42,11 @@ class Partition:
         if number not in self._paths:
             self._paths[number] = self._fetch(part_name(number))
         return map_part(self._paths[number], self.layout, number, keeper=self)
+
+    def discard(self, number: int) -> None:
+        """Delete the part's download, if it has one. What is mapped already stays readable."""
+        if (path := self._paths.pop(number, None)) and path in self._copies:
+            path.unlink()
 
     @cached_property
     def _downloads(self) -> tempfile.TemporaryDirectory[str]:
@@ -56,7 +62,8 @@ class Partition:
         elif not where.scheme:
             path = Path(file.location).expanduser()
         else:
-            path = Path(self._downloads.name, Path(name).name)
+            path = Path(self._downloads.name, Path(name).name).absolute()
+            self._copies.add(path)
             with path.open("wb") as copy:
                 shutil.copyfileobj(open_file(file), copy, 16 << 20)
         with path.open("rb") as stream:
