@@ -110,6 +110,8 @@ def sources(bench):
         (oss.root / BUCKET / "train").mkdir()
         for file in train.iterdir():
             (oss.root / BUCKET / "train" / file.name).write_bytes(file.read_bytes())
+            with (oss.root / BUCKET / "train" / file.name).open("rb") as stored:
+                oss.api.objects.describe(stored)  # the service knows its checksums beforehand
         oss.inject(latency=0.03)
         for title, run, target in [
             ("One CSV file", bench.ours(generated.as_csv(ROWS)), 1.5),

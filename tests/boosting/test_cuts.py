@@ -3,6 +3,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from disttrain_worker.boosting import cuts as cutting
 from disttrain_worker.boosting.cuts import find_cuts
 from disttrain_worker.features.encoding import Feature
 from disttrain_worker.features.part import Part
@@ -51,3 +52,23 @@ def test_a_common_value_leaves_the_other_bins_to_rare_ones():
     cuts = cuts_of(np.concatenate([np.zeros(500_000), rare]), 255, ranks=3)
     assert len(cuts) > 250
     assert {0, rare[rare > 0].min()} <= set(cuts)
+
+
+def test_rare_sparse_features_get_fewer_bins_only_when_there_are_too_many(monkeypatch):
+    random = np.random.default_rng(0)
+    rows = [[(0, random.random()), (1 + row % 100, random.random())] for row in range(4000)]
+    table = pa.table({"x": pa.array(rows, pa.map_(pa.int32(), pa.float32()))})
+
+    def cuts_on(ranks):
+        def work(gang):
+            share = table.slice(gang.rank * 4000 // ranks, 4000 // ranks)
+            part = Part(Dataset.from_batches(table.schema, share.to_batches()))
+            features = [Feature(column="x", kind="sparse", width=101)]
+            return find_cuts(features, part, 255, gang, 1 << 30)
+
+        return on_ranks(ranks, work)[-1]
+
+    assert np.bincount(cuts_on(1).slots).tolist() == [255] + [40] * 100
+    monkeypatch.setattr(cutting, "SPARSE_BINS", 1300)
+    assert np.bincount(cuts_on(1).slots).tolist() == [255] + [10] * 100
+    np.testing.assert_array_equal(cuts_on(4).starts, cuts_on(1).starts)

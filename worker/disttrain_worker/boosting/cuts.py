@@ -16,8 +16,14 @@ from disttrain_worker.gang.peers import Reducer
 from disttrain_worker.metrics.buckets import Buckets, Keys, Tally, sortable, unsortable
 
 PASS_CELLS = 1 << 21  # narrow columns are sorted together, this many values at a time
+# XGBoost keeps and exchanges every bin of every node, however few values it holds. So the many
+# rare features of a large sparse table get fewer bins: about this many in all,
+SPARSE_BINS = 1 << 18
+SPARSE_BIN_VALUES = 32  # but never fewer than one for this many values
 _KEY_BYTES = 16  # a key, and its copy while the keys are joined
 _SLOT = np.uint64(32)  # a key is a feature's index above the 32 bits of a value
+
+Counts = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -35,16 +41,17 @@ def find_cuts(
     rows, memory = np.abs(reducer.max(np.array([max(part.num_rows, 1), -memory]))).tolist()
     slots, starts, cells = [np.empty(0, np.int64)], [np.empty(0, np.float32)], 0
     for group, offsets in _groups(features, max(PASS_CELLS // max(rows, 4 * bins), 1)):
-        for window in _windows(group, part, rows, reducer, memory // (4 * _KEY_BYTES)):
+        most_values, allowed = _sizes(group, part, rows, bins, reducer)
+        for window in _windows(most_values, memory // (4 * _KEY_BYTES)):
             keys = np.concatenate(
                 [np.empty(0, np.uint64), *(_keys(b, window) for b in encode_batches(group, part))]
             )
             keys.sort()
             low = np.arange(window.start, window.stop, dtype=np.uint64) << _SLOT
             buckets = Tally(keys, reducer).refine(
-                low, low | np.uint64(2**32 - 1), partial(_pieces, bins)
+                low, low | np.uint64(2**32 - 1), partial(_pieces, allowed)
             )
-            chosen = buckets.low[_bin_starts(buckets, bins)]
+            chosen = buckets.low[_bin_starts(buckets, allowed)]
             slots.append(offsets[chosen >> _SLOT])
             starts.append(unsortable(chosen))
             cells += int(buckets.mass.sum())
@@ -69,18 +76,27 @@ def _groups(
             group, slots, filled = [], [], 0
 
 
-def _windows(
-    group: Sequence[Feature], part: Part, rows: int, reducer: Reducer, cells: int
-) -> list[range]:
-    """A list or sparse column too large to sort at once takes several passes."""
+def _sizes(
+    group: Sequence[Feature], part: Part, rows: int, bins: int, reducer: Reducer
+) -> tuple[Counts, Counts]:
+    """For each feature: the most values that any rank has of it, and the bins that it may have."""
     width = width_of(group)
-    counts = np.full(width, rows)
-    if group[0].kind == "sparse":
-        counts[:] = 0
-        for block in encode_batches(group, part):
-            np.add.at(counts, block.indices, 1)  # type: ignore[union-attr]
-        counts = reducer.max(counts)
-    edges = [0, *(np.flatnonzero(np.diff(np.cumsum(counts) // cells)) + 1).tolist(), width]
+    if group[0].kind != "sparse":
+        return np.full(width, rows), np.full(width, bins)
+    counts = np.zeros(width, np.int64)
+    for block in encode_batches(group, part):
+        np.add.at(counts, block.indices, 1)  # type: ignore[union-attr]
+    totals = reducer.sum(counts)
+    for values in range(1, SPARSE_BIN_VALUES + 1):
+        allowed = np.minimum(-(-totals // values), bins)
+        if allowed.sum() <= SPARSE_BINS:
+            break
+    return reducer.max(counts), allowed
+
+
+def _windows(counts: Counts, cells: int) -> list[range]:
+    """A list or sparse column too large to sort at once takes several passes."""
+    edges = [0, *(np.flatnonzero(np.diff(np.cumsum(counts) // cells)) + 1).tolist(), len(counts)]
     return list(map(range, edges, edges[1:]))
 
 
@@ -96,25 +112,26 @@ def _keys(block: Block, window: range) -> Keys:
     return keys.ravel() if wanted.all() else keys[wanted]
 
 
-def _columns(buckets: Buckets) -> NDArray[np.int64]:
-    """Each bucket's feature, numbered from 0 without gaps."""
-    slots = buckets.low >> _SLOT
-    return np.cumsum(np.diff(slots, prepend=slots[:1]) > 0)
+def _columns(buckets: Buckets, allowed: Counts) -> tuple[Counts, Counts]:
+    """Each bucket's feature, numbered from 0 without gaps, and the bins that each may have."""
+    slots = (buckets.low >> _SLOT).astype(np.int64)
+    first = np.diff(slots, prepend=-1) > 0
+    return np.cumsum(first) - 1, allowed[slots[first]]
 
 
-def _pieces(bins: int, buckets: Buckets) -> NDArray[np.int64]:
+def _pieces(allowed: Counts, buckets: Buckets) -> NDArray[np.int64]:
     """Split what is large among a feature's unresolved values, however few those are."""
-    column, counts = _columns(buckets), buckets.mass[:, 0]
-    share = np.bincount(column, counts * buckets.mixed)[column] / (4 * bins)
+    (column, bins), counts = _columns(buckets, allowed), buckets.mass[:, 0]
+    share = (np.bincount(column, counts * buckets.mixed) / (4 * bins))[column]
     pieces: NDArray[np.int64] = np.where(
         counts > share, np.minimum(np.ceil(2 * counts / np.maximum(share, 1)), 64), 1
     ).astype(np.int64)
     return pieces
 
 
-def _bin_starts(buckets: Buckets, bins: int) -> NDArray[np.bool_]:
+def _bin_starts(buckets: Buckets, allowed: Counts) -> NDArray[np.bool_]:
     """Which buckets start a bin. A common value gets one of its own; the rest are shared evenly."""
-    column, counts = _columns(buckets), buckets.mass[:, 0]
+    (column, bins), counts = _columns(buckets, allowed), buckets.mass[:, 0]
     if not len(column):
         return np.zeros(0, bool)
     # Counted as two bins' worth at most, a common value neither takes more nor shares its own.
@@ -128,4 +145,4 @@ def _bin_starts(buckets: Buckets, bins: int) -> NDArray[np.bool_]:
     before = np.cumsum(capped) - capped
     middle = before - before[first][column] + capped / 2
     starts = first | (np.diff(middle // size[column], prepend=0) > 0)
-    return np.asarray(starts | (np.bincount(column)[column] <= bins))
+    return np.asarray(starts | (np.bincount(column) <= bins)[column])

@@ -8,7 +8,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-REQUESTS = 8
+REQUESTS = 16
 
 
 def ahead(

@@ -90,7 +90,9 @@ class Dataset(Shard):
         spool = Spool()
         for batch in rebatch(b if b.schema == schema else b.cast(schema) for b in batches):
             spool.append(batch)
-        pa.default_memory_pool().release_unused()  # what follows seldom allocates through Arrow
+        # What follows seldom allocates through Arrow, or in the threads that have read ahead.
+        pa.default_memory_pool().release_unused()
+        pa.system_memory_pool().release_unused()
         return cls(
             schema,
             spool.num_rows,

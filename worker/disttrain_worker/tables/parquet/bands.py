@@ -23,8 +23,9 @@ from disttrain_worker.tables.schemas import conform
 from disttrain_worker.tables.shares import Span, spans
 from disttrain_worker.tables.spool import Spool
 
-BAND_BYTES = 96 << 20
+BAND_BYTES = 36 << 20
 _PAGE_BYTES = 1 << 20  # what most writers allow a page and a dictionary
+_BUFFER_BYTES = 16 << 10  # without one, Arrow reads a whole chunk at once
 _AHEAD_BYTES = 16 << 20
 _AHEAD_BANDS = 16
 _LONG_TEXT_BYTES = 4096
@@ -119,9 +120,7 @@ def _batches(band: Band) -> Iterator[pa.RecordBatch]:
         return
     row = 0
     with decoding(band.file):
-        reader = open_reader(
-            band.chunks, metadata=band.metadata, buffer_size=band.chunks.piece_bytes // 4
-        )
+        reader = open_reader(band.chunks, metadata=band.metadata, buffer_size=_BUFFER_BYTES)
         for batch in reader.iter_batches(band.batch_rows, [index], band.leaves, use_threads=False):
             if row + batch.num_rows > start:
                 yield batch[max(start - row, 0) : end - row]

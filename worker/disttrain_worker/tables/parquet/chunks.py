@@ -1,4 +1,4 @@
-"""The column chunks of one row group, as a file that fetches each just ahead of its reader.
+"""The column chunks of one band, as a file that fetches each just ahead of its reader.
 
 Arrow decodes all columns side by side, each from front to back. So a few pieces of each column
 are enough, and memory does not depend on the size of the row group.
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from disttrain_worker.storage import File, store_for
 
-_GROUP_BYTES = 8 << 20
-_REQUEST_BYTES = 2 << 20
+# A dictionary and a page fit, so the first read of a column waits for one request, not several.
+_PIECE_BYTES = 2 << 20
 
 
 @dataclass
@@ -30,8 +30,7 @@ class Chunks(io.RawIOBase):
     ) -> None:
         self._file, self._tail, self._pool = file, tail, pool
         self._position = 0
-        self.piece_bytes = min(max(_GROUP_BYTES // max(len(ranges), 1), 64 << 10), _REQUEST_BYTES)
-        self._pieces = _pieces(ranges, self.piece_bytes)
+        self._pieces = _pieces(ranges)
         self._starts = [piece.start for piece in self._pieces]
         leading = [piece for piece in self._pieces if piece.leads]
         self.fetched_bytes = sum(piece.end - piece.start for piece in leading)
@@ -84,15 +83,14 @@ class Chunks(io.RawIOBase):
         return store_for(self._file.location).read(self._file, start, length) + known
 
 
-def _pieces(ranges: list[tuple[int, int]], piece_bytes: int) -> list[_Piece]:
+def _pieces(ranges: list[tuple[int, int]]) -> list[_Piece]:
     """Large chunks are cut, and small neighbours share a request."""
     pieces: list[_Piece] = []
     for start, end in sorted(ranges):
         last = pieces[-1] if pieces else None
-        joins = last and last.leads and last.end == start and end - start <= piece_bytes
-        if last and joins and end - last.start <= _REQUEST_BYTES:
+        if last and last.leads and last.end == start and end - last.start <= _PIECE_BYTES:
             last.end = end
             continue
-        for at in range(start, end, piece_bytes):
-            pieces.append(_Piece(at, min(at + piece_bytes, end), leads=at == start))
+        for at in range(start, end, _PIECE_BYTES):
+            pieces.append(_Piece(at, min(at + _PIECE_BYTES, end), leads=at == start))
     return pieces
