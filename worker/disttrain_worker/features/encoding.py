@@ -92,12 +92,12 @@ class Feature(Record):
                 for name in names.filter(missed).to_pylist()
             ]
             codes = pc.replace_with_mask(codes, missed, pa.array(respelt, codes.type))
-        return arrow.as_numpy(codes.cast(pa.float32()).take(indices))
+        return np.asarray(codes.cast(pa.float32()).take(indices))
 
     def _spread(self, values: pa.Array) -> NDArray[np.float32]:
         block = np.full((len(values), self.width), np.nan, np.float32)
         if values.null_count < len(values):
-            lengths = arrow.as_numpy(pc.list_value_length(values).fill_null(0))
+            lengths = np.asarray(pc.list_value_length(values).fill_null(0))
             arrow.refuse_any(
                 (lengths != 0) & (lengths != self.width),
                 f"holds a list whose length is not {self.width}, as in other rows",
@@ -114,9 +114,9 @@ class Feature(Record):
 
         if not pa.types.is_map(values.type):
             raise pa.ArrowTypeError("it is not sparse, as LibSVM data is")
-        offsets = arrow.as_numpy(values.offsets)
+        offsets = np.asarray(values.offsets)
         first, count = int(offsets[0]), int(offsets[-1] - offsets[0])
-        indices = arrow.as_numpy(values.keys.slice(first, count))
+        indices = np.asarray(values.keys.slice(first, count))
         try:
             entries = arrow.numbers(values.items.slice(first, count))
         except arrow.BadValueError as error:

@@ -44,7 +44,7 @@ class Target(Record):
             return arrow.numbers(values)
         names, indices = arrow.distinct(values)
         codes = [self._code(name) for name in names.to_pylist()]
-        labels = arrow.as_numpy(pa.array(codes, pa.float32()).take(indices))
+        labels = np.asarray(pa.array(codes, pa.float32()).take(indices))
         if (unknown := labels < 0).any():
             value = values[int(unknown.argmax())].as_py()
             arrow.refuse_any(unknown, f"holds {value!r}, which is not a class of the training rows")

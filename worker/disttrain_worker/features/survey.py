@@ -60,7 +60,7 @@ def _survey(part: Part, column: str, declared: bool, gang: Gang) -> Feature:
 
 def _median(batches: Iterator[pa.Array], gang: Gang) -> int:
     """Unlike the least instant, it is not drawn away by placeholders such as 1970-01-01."""
-    chunks = [arrow.as_numpy(arrow.microseconds(values).drop_null()) for values in batches]
+    chunks = [np.asarray(arrow.microseconds(values).drop_null()) for values in batches]
     instants = np.sort(np.concatenate([np.empty(0, np.int64), *chunks]))
     total = int(gang.sum(np.array([len(instants)]))[0])
     low, high = (-(2**62), 2**62) if total else (0, 0)
@@ -83,7 +83,7 @@ def _sparse_width(column: str, batches: Iterator[pa.Array], gang: Gang) -> int:
     least = most = 0
     for values in batches:
         first, after = values.offsets[0].as_py(), values.offsets[-1].as_py()
-        indices = arrow.as_numpy(values.keys[first:after])
+        indices = np.asarray(values.keys[first:after])
         least, most = int(indices.min(initial=least)), int(indices.max(initial=most))
     if least < 0 or most >= MAX_SPARSE_WIDTH:
         raise DataError(

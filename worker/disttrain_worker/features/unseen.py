@@ -19,7 +19,6 @@ from disttrain_worker.features.part import Part
 from disttrain_worker.features.vocabulary import is_number
 from disttrain_worker.gang.peers import Peers
 from disttrain_worker.tables import find_column
-from disttrain_worker.tables.arrays import from_strings
 from disttrain_worker.tables.text.numbers import MISSING, NOT_A_VALUE
 
 log = logging.getLogger(__name__)
@@ -48,7 +47,7 @@ class Unseen:
             self._known[column] += len(lost) - int(lost.sum())
             if lost.sum() > batch.column(at).null_count:
                 names = pc.utf8_trim_whitespace(arrow.names(batch.column(at).filter(lost)))
-                gap = pc.is_in(names, value_set=from_strings([None, *MISSING, *NOT_A_VALUE]))
+                gap = pc.is_in(names, value_set=pa.array([None, *MISSING, *NOT_A_VALUE]))
                 names = names.filter(pc.invert(gap))
                 self._unseen[column] += len(names)
                 self._examples[column] = _least(self._examples[column], names)

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Context, Decimal
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -81,7 +81,7 @@ def numbers(values: pa.Array) -> NDArray[np.float32]:
         values = _castable(decoded(values))
     if not pa.types.is_float32(values.type):
         values = values.cast(pa.float32(), safe=False)
-    floats: NDArray[np.float32] = as_numpy(values)
+    floats: NDArray[np.float32] = np.asarray(values)
     refuse_any(np.isinf(floats), "holds an infinite number, or one beyond float32")
     return floats
 
@@ -145,7 +145,3 @@ def distinct(values: pa.Array) -> tuple[pa.Array, pa.Array]:
     if not pa.types.is_dictionary(values.type):
         values = values.dictionary_encode()
     return names(values.dictionary), values.indices
-
-
-def as_numpy(values: pa.Array) -> NDArray[Any]:
-    return np.asarray(values.to_numpy(zero_copy_only=False))

@@ -8,8 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from disttrain_worker.tables.arrays import from_numpy
-
 Column = Any  # an NDArray or a pa.Array, the same on every rank
 Columns = dict[str, Column]
 
@@ -19,7 +17,7 @@ MASKS = {"train_mask": 1, "val_mask": 2, "test_mask": 3}  # as PyG and DGL call 
 
 def take(column: Column, rows: NDArray[Any]) -> Column:
     if not isinstance(column, np.ndarray):
-        return column.take(from_numpy(rows))
+        return column.take(rows)
     # `take` copies whole rows faster, but would first widen all the indices.
     return column[rows] if column.ndim == 1 else column.take(rows, axis=0)
 

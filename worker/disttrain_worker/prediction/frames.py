@@ -9,7 +9,7 @@ from disttrain.errors import DataError
 from disttrain.job.data import CsvOptions
 from disttrain_worker.features.encoding import Feature, match_columns
 from disttrain_worker.features.signature import Signature
-from disttrain_worker.features.values import as_numpy, is_text
+from disttrain_worker.features.values import is_text
 from disttrain_worker.tables import Dataset
 from disttrain_worker.tables.columns import Selection
 from disttrain_worker.tables.request import Request
@@ -73,7 +73,7 @@ def _check_gaps(values: pa.Array, feature: Feature, trained: pa.Field | None) ->
 
 def _check_whole(values: pa.Array, trained: pa.Field | None) -> None:
     if trained is not None and Reading.of(trained) == Reading(pa.int64(), ","):
-        numbers = as_numpy(values)
+        numbers = np.asarray(values)
         if (fractions := np.nan_to_num(numbers) % 1 != 0).any():
             row = int(fractions.argmax())
             raise DataError(

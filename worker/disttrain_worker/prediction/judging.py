@@ -10,7 +10,7 @@ from disttrain.errors import DataError
 from disttrain.job.metric_names import STANDARD_METRICS
 from disttrain_worker.features.part import Part
 from disttrain_worker.features.queries import whole_queries
-from disttrain_worker.features.values import as_numpy, blaming, numbers
+from disttrain_worker.features.values import blaming, numbers
 from disttrain_worker.gang.star import Gang
 from disttrain_worker.metrics import Evaluator, Truth
 from disttrain_worker.metrics.mistakes import mistakes
@@ -55,7 +55,7 @@ class Judge:
             return
         known = ~np.isnan(labels) & (weights >= 0)
         if self._group:
-            known &= ~as_numpy(batch[self._group].is_null(nan_is_null=True))
+            known &= ~np.asarray(batch[self._group].is_null(nan_is_null=True))
             self._queries.append(batch[self._group].filter(known))
         self._kept.append((labels[known], weights[known], scores[known]))
 

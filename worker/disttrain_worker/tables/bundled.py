@@ -7,7 +7,6 @@ import pyarrow as pa
 from disttrain.errors import DataError
 from disttrain.locations import Location
 from disttrain_worker.gang.peers import Peers
-from disttrain_worker.tables.arrays import from_numpy
 from disttrain_worker.tables.request import Request
 from disttrain_worker.tables.shard import Shard
 from disttrain_worker.tables.shares import share
@@ -40,5 +39,5 @@ def _load(location: str) -> pa.RecordBatch:
     from sklearn import datasets
 
     bunch = getattr(datasets, f"load_{parsed.root}")()
-    columns = [from_numpy(column) for column in (*bunch.data.T, bunch.target)]
+    columns = [*bunch.data.T, bunch.target]
     return pa.RecordBatch.from_arrays(columns, names=[*map(str, bunch.feature_names), "target"])

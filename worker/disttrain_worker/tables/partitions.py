@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from disttrain.errors import DataError
-from disttrain_worker.tables.arrays import batch_of, from_numpy, from_strings, matches
+from disttrain_worker.tables.arrays import batch_of, matches
 from disttrain_worker.tables.columns import Names
 from disttrain_worker.tables.origins import Origins
 from disttrain_worker.tables.request import Request
@@ -54,7 +54,7 @@ def with_partitions(
     def read(names: list[str]) -> Iterator[pa.RecordBatch]:
         row, wanted = 0, pa.schema(map(schema.field, names))
         for batch in shard.iter_batches([name for name in names if name not in by_file]):
-            files = from_numpy(origins.files_of(row, batch.num_rows))
+            files = origins.files_of(row, batch.num_rows)
             columns = [by_file[n].take(files) if n in by_file else batch[n] for n in names]
             yield batch_of(wanted, columns, batch.num_rows)
             row += batch.num_rows
@@ -69,7 +69,7 @@ def _values(name: str, partitions: list[Partition], origins: Origins) -> pa.Arra
                 f"{location} is not in a folder {name}=..., as other files of the table are; "
                 f"move it, or ignore the column {name!r}"
             )
-    return from_strings([None if at[name] in (_NULL, "") else at[name] for at in partitions])
+    return pa.array([None if at[name] in (_NULL, "") else at[name] for at in partitions], "string")
 
 
 def _typed(name: str, values: pa.Array, request: Request) -> pa.Array:

@@ -16,7 +16,6 @@ from disttrain_worker.graph.courier import Courier
 from disttrain_worker.graph.loading.chunked import ASSIGNMENT_METADATA, METADATA
 from disttrain_worker.graph.loading.slices import Assignment, Slices
 from disttrain_worker.graph.sharding.sorting import Ints
-from disttrain_worker.tables.arrays import from_numpy
 
 FILES = (f"dgl/{METADATA}", "dgl/*/*")
 
@@ -100,6 +99,6 @@ def _arrays(columns: Columns, classes: list[str] | None) -> Columns:
 
 
 def _write_lines(path: Path, *columns: Ints) -> None:
-    table = pa.Table.from_arrays(list(map(from_numpy, columns)), names=[""] * len(columns))
+    table = pa.Table.from_arrays(list(map(pa.array, columns)), names=[""] * len(columns))
     options = csv.WriteOptions(include_header=False, delimiter=" ", batch_size=1 << 16)
     csv.write_csv(table, str(path), options)

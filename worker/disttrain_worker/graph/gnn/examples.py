@@ -17,7 +17,6 @@ from disttrain_worker.graph.gnn.network import Scale
 from disttrain_worker.graph.holding import Holding
 from disttrain_worker.graph.sharding.sorting import Ints
 from disttrain_worker.tables import Dataset
-from disttrain_worker.tables.arrays import to_numpy
 
 _SHARES = (0.8, 0.9)  # where training and validation end, when no column says
 _SURVEYED_VALUES = 1 << 20  # at a time
@@ -36,7 +35,7 @@ class Examples:
         """Collective."""
         name, exchange = _labelled_type(holding, node_type), holding.exchange
         nodes = holding.nodes[name]
-        missing = to_numpy(nodes["label"].is_null(nan_is_null=True))
+        missing = np.asarray(nodes["label"].is_null(nan_is_null=True))
         split = nodes.get("split")
         if split is None:
             draws = uniform(nodes["row"], seed, -1)

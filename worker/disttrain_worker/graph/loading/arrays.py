@@ -17,7 +17,7 @@ from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.routes import Ranges, Route
 from disttrain_worker.storage import File, open_file, store_for
 from disttrain_worker.tables import Listing, open_shard
-from disttrain_worker.tables.arrays import matches, to_numpy
+from disttrain_worker.tables.arrays import matches
 from disttrain_worker.tables.shares import gather, share, spans
 
 Array = NDArray[Any]
@@ -147,4 +147,4 @@ def _parsed(text: bytes, delimiter: str, location: str) -> Array:
                 f"{location} holds {shown!r}; it must hold only numbers, split by {delimiter!r},"
                 " with no header"
             )
-    return np.stack(list(map(to_numpy, columns)), axis=1)
+    return np.stack(list(map(np.asarray, columns)), axis=1)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import NonNegativeInt, ValidationError
 
 from disttrain.errors import DataError
@@ -22,7 +23,6 @@ from disttrain_worker.graph.loading.slices import (
 from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.routes import Ranges
 from disttrain_worker.storage import File, join, read_bytes, store_for
-from disttrain_worker.tables.arrays import from_numpy, without
 
 METADATA = "metadata.json"
 ASSIGNMENT_METADATA = "partition_meta.json"
@@ -69,7 +69,7 @@ def read_chunked(exchange: Exchange, chunked: Chunked) -> Slices:
     nodes: dict[str, NodeSlice] = {}
     for kind in chunked.nodes:
         rows = Ranges.even(exchange, kind.count)
-        columns = {"id": from_numpy(rows.own.astype(np.int64))} | _data(kind.data, rows)
+        columns = {"id": pa.array(rows.own.astype(np.int64))} | _data(kind.data, rows)
         nodes[kind.name] = NodeSlice(rows, _with_split(columns))
     edges: dict[Relation, Columns] = {}
     for edge in chunked.edges:
@@ -160,7 +160,7 @@ def _data(sources: Mapping[str, ArrayFiles], rows: Ranges) -> Columns:
 
 def _labels(values: Array) -> Column:
     """Among integers, -1 is how DGL's data sets and our export say that there is no label."""
-    return without(from_numpy(values), (values == -1) & (values.dtype.kind == "i"))
+    return pa.array(values, mask=(values == -1) & (values.dtype.kind == "i"))
 
 
 def _with_split(columns: Columns) -> Columns:

@@ -19,7 +19,6 @@ from disttrain_worker.graph.sharding.index import UNKNOWN, IdIndex, too_coarse
 from disttrain_worker.graph.sharding.routes import Ranges
 from disttrain_worker.graph.sharding.sorting import Ints
 from disttrain_worker.tables import Listing, Shard, open_shard
-from disttrain_worker.tables.arrays import to_numpy
 from disttrain_worker.tables.columns import Names
 
 _SPLIT_WORDS = (
@@ -182,9 +181,9 @@ def _as_integers(text: pa.Array, ending: str) -> pa.Array | None:
 
 
 def _ids(values: pa.Array) -> pa.Array:
-    arrow.refuse_any(to_numpy(values.is_null(nan_is_null=True)), "is the id, but is empty")
+    arrow.refuse_any(np.asarray(values.is_null(nan_is_null=True)), "is the id, but is empty")
     if pa.types.is_floating(values.type):  # as pandas leaves integers that once had a gap
-        numbers = to_numpy(values.cast(pa.float64()))
+        numbers = np.asarray(values.cast(pa.float64()))
         arrow.refuse_any(numbers != np.floor(numbers), "is the id, but holds a fraction")
         arrow.refuse_any(too_coarse(values), _ROUNDED)
     elif not pa.types.is_integer(values.type):
@@ -196,7 +195,7 @@ def _splits(values: pa.Array) -> Ints:
     encoded = values.dictionary_encode(null_encoding="encode")
     words = ["" if word is None else str(word) for word in encoded.dictionary.to_pylist()]
     codes = np.array([_SPLIT_WORDS.get(word.strip().lower(), -1) for word in words], np.int8)
-    indices = to_numpy(encoded.indices)
+    indices = np.asarray(encoded.indices)
     for row in np.flatnonzero(codes[indices] < 0)[:1].tolist():
         problem = f"holds {words[indices[row]]!r}; a split is train, validation, test or empty"
         raise BadValueError(row, problem)

@@ -15,7 +15,7 @@ from disttrain_worker.graph.columns import Columns
 from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.sorting import offsets
 from disttrain_worker.tables import Shard
-from disttrain_worker.tables.arrays import from_numpy, matches, to_numpy, without
+from disttrain_worker.tables.arrays import matches
 from disttrain_worker.tables.shares import gather
 
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
@@ -62,7 +62,7 @@ def _lists(values: pa.Array) -> pa.Array | None:
     if arrow.is_text(values.type):
         return pc.split_pattern(values, ":")
     if arrow.is_list(values.type):
-        arrow.refuse_any(to_numpy(values.is_null()), "is empty, where a list is needed")
+        arrow.refuse_any(np.asarray(values.is_null()), "is empty, where a list is needed")
         return values
     return None
 
@@ -71,8 +71,8 @@ def _vectors(values: pa.Array, width: int, dtype: np.dtype[Any]) -> NDArray[Any]
     lists = _lists(values)
     if lists is None or (width == 1 and lists.null_count):
         return _numbers(values, dtype)[:, None]
-    arrow.refuse_any(to_numpy(lists.is_null()), f"is empty, where {width} values are needed")
-    lengths = to_numpy(pc.list_value_length(lists))
+    arrow.refuse_any(np.asarray(lists.is_null()), f"is empty, where {width} values are needed")
+    lengths = np.asarray(pc.list_value_length(lists))
     if (ragged := lengths != width).any():
         row = int(ragged.argmax())
         shown = repr(values[row].as_py())
@@ -95,11 +95,9 @@ def _numbers(values: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise pa.ArrowTypeError(f"it holds {values.type}, not numbers")
     if values.null_count:
         if dtype.kind != "f":
-            arrow.refuse_any(to_numpy(values.is_null()), f"is empty, which {dtype} cannot hold")
-        values = pc.coalesce(
-            values.cast(pa.float64(), safe=False), from_numpy(np.full(1, np.nan))[0]
-        )
-    exact = to_numpy(values) if len(values) else np.empty(0)
+            arrow.refuse_any(np.asarray(values.is_null()), f"is empty, which {dtype} cannot hold")
+        values = pc.coalesce(values.cast(pa.float64(), safe=False), np.nan)
+    exact = np.asarray(values) if len(values) else np.empty(0)
     with np.errstate(all="ignore"):
         stored = exact.astype(dtype, copy=False)
     if (spoilt := np.isinf(stored) if dtype.kind == "f" else stored != exact).any():
@@ -113,9 +111,9 @@ def _parsed(text: pa.Array, *, whole: bool) -> pa.Array:
         return text.cast(pa.int64() if whole else pa.float64())
     except pa.ArrowInvalid:
         text = pc.utf8_trim_whitespace(text)
-    missing = matches(text, "(?i:nan)?") | to_numpy(text.is_null())
+    missing = matches(text, "(?i:nan)?") | np.asarray(text.is_null())
     if (bad := ~(missing | matches(text, NUMBER))).any():
         row = int(bad.argmax())
         raise BadValueError(row, f"holds {text[row].as_py()[:80]!r}, where a number is needed")
     integers = whole and (missing | matches(text, r"-?\d{1,18}")).all()
-    return without(text, missing).cast(pa.int64() if integers else pa.float64())
+    return pc.if_else(missing, None, text).cast(pa.int64() if integers else pa.float64())

@@ -17,7 +17,6 @@ from disttrain_worker.graph.columns import Column, Columns
 from disttrain_worker.graph.layout import FORMAT_VERSION, Layout
 from disttrain_worker.graph.sharding.sorting import Ints
 from disttrain_worker.publish.envelope import refuse_newer
-from disttrain_worker.tables.arrays import from_numpy
 
 PARTS = "parts/part-*.arrow"
 
@@ -69,12 +68,12 @@ def write_part(path: Path, part: Part) -> None:
         form = None
         if isinstance(values, np.ndarray):
             form = {"shape": json.dumps(values.shape), "dtype": values.dtype.name}
-            values = from_numpy(
+            values = pa.array(
                 values.reshape(-1).view(np.uint8 if values.dtype == bool else values.dtype)
             )
         else:  # a slice would be written with stray bytes of its neighbours
             values = pa.concat_arrays([values])
-        lists.append(pa.LargeListArray.from_arrays(from_numpy(np.array([0, len(values)])), values))
+        lists.append(pa.LargeListArray.from_arrays(pa.array(np.array([0, len(values)])), values))
         fields.append(pa.field(name, lists[-1].type, metadata=form))
     schema = pa.schema(fields, {"formatVersion": str(FORMAT_VERSION)})
     with pa.ipc.new_file(str(path), schema) as writer:

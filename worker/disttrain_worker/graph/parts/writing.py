@@ -8,7 +8,6 @@ from disttrain_worker.graph.courier import Courier
 from disttrain_worker.graph.holding import Holding
 from disttrain_worker.graph.parts.assembly import assemble
 from disttrain_worker.graph.parts.format import part_name, write_part
-from disttrain_worker.tables.arrays import from_numpy
 
 ASSIGNMENTS = "assignments/*/part-*.parquet"
 
@@ -22,7 +21,7 @@ def write_parts(holding: Holding, courier: Courier) -> int:
             new_ids = nodes["new_id"]
             if part.number and not len(new_ids):  # or many types in many parts make a sea of files
                 continue
-            arrays = [nodes["id"], *map(from_numpy, (np.full_like(new_ids, part.number), new_ids))]
+            arrays = [nodes["id"], *map(pa.array, (np.full_like(new_ids, part.number), new_ids))]
             table = pa.Table.from_arrays(arrays, names=["id", "part", "new_id"])
             path = courier.add(f"assignments/{name}/part-{part.number:05d}.parquet")
             pq.write_table(table, path, use_dictionary=["part"])

@@ -12,7 +12,7 @@ from disttrain_worker.features.draws import uniform
 from disttrain_worker.graph.columns import take
 from disttrain_worker.graph.sharding.routes import Ranges, Route
 from disttrain_worker.graph.sharding.sorting import Ints, ranges, stretches
-from disttrain_worker.tables.arrays import from_numpy, matches, to_numpy, without
+from disttrain_worker.tables.arrays import matches
 
 UNKNOWN = -1
 _HASHED_BYTES = 1 << 18  # at a time
@@ -42,12 +42,12 @@ class IdIndex:
         if not ids.null_count:
             return self._find(ids)
         numbers = np.full(len(ids), UNKNOWN, np.int32)
-        numbers[to_numpy(ids.is_valid())] = self._find(ids.drop_null())
+        numbers[np.asarray(ids.is_valid())] = self._find(ids.drop_null())
         return numbers
 
     def _find(self, ids: pa.Array) -> NDArray[np.int32]:
         if self._base is not None:
-            values = to_numpy(ids)
+            values = np.asarray(ids)
             numbers = values.astype(np.int32)
             numbers -= self._base
             numbers[(values < self._base) | (values >= self._base + self._total)] = UNKNOWN
@@ -55,7 +55,7 @@ class IdIndex:
         encoded = ids.dictionary_encode()
         route = self._route(encoded.dictionary)
         found: NDArray[np.int32] = route.reply(self._search(route.send(encoded.dictionary)))
-        return np.asarray(found[to_numpy(encoded.indices)])
+        return np.asarray(found[np.asarray(encoded.indices)])
 
     def _route(self, ids: pa.Array) -> Route:
         homes = uniform(_keys(ids), 0, 0) * self._exchange.world_size
@@ -69,7 +69,7 @@ class IdIndex:
             alike = places < len(self._keys)
             alike[alike] = self._keys[places[alike]] == keys[todo[alike]]
             todo, places = todo[alike], places[alike]
-            same = to_numpy(pc.equal(take(ids, todo), take(self._ids, places)))
+            same = np.asarray(pc.equal(take(ids, todo), take(self._ids, places)))
             numbers[todo[same]] = self._numbers[places[same]]
             todo, places = todo[~same], places[~same] + 1
         return numbers
@@ -79,7 +79,7 @@ def _counted_from(numbers: Ranges, ids: pa.Array) -> int | None:
     """The first id, if the ids just count up from a small one. They then need no map."""
     if ids.type != pa.int64():
         return None
-    shifts = to_numpy(ids) - numbers.own
+    shifts = np.asarray(ids) - numbers.own
     extremes = [int(shifts.min()), int(shifts.max())] if len(ids) else []
     found = {shift for pair in numbers.exchange.gang.allgather(extremes) for shift in pair}
     return found.pop() if len(found) == 1 and abs(min(found)) < 1 << 31 else None
@@ -88,7 +88,7 @@ def _counted_from(numbers: Ranges, ids: pa.Array) -> int | None:
 def _keys(ids: pa.Array) -> NDArray[np.int64]:
     """An integer is its own key. A string's is a sum of one random word per byte and position."""
     if pa.types.is_integer(ids.type) or not len(ids):
-        return to_numpy(ids).view(np.int64) if len(ids) else np.empty(0, np.int64)
+        return np.asarray(ids).view(np.int64) if len(ids) else np.empty(0, np.int64)
     _, ends, text = ids.buffers()
     starts = np.frombuffer(ends, np.int64, len(ids) + 1, ids.offset * 8)
     letters, lengths = np.frombuffer(text or b"", np.uint8), np.diff(starts)
@@ -107,7 +107,7 @@ def too_coarse(ids: pa.Array) -> NDArray[np.bool_]:
     """Which are floats so large that several integers round to them."""
     if not pa.types.is_floating(ids.type):
         return np.zeros(len(ids), bool)
-    numbers = arrow.as_numpy(ids)
+    numbers = np.asarray(ids)
     return np.asarray(np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
 
 
@@ -115,15 +115,15 @@ def _as_type(ids: pa.Array, kind: pa.DataType) -> pa.Array:
     """Null for those that this type cannot hold."""
     if ids.type == kind or (pa.types.is_signed_integer(ids.type) and kind == pa.int64()):
         return ids.cast(kind)
-    text = ids if arrow.is_text(ids.type) else arrow.names(without(ids, too_coarse(ids)))
+    text = ids if arrow.is_text(ids.type) else arrow.names(pc.if_else(too_coarse(ids), None, ids))
     if not pa.types.is_integer(kind):
         return text.cast(kind)
     text = text.cast(pa.large_string())
     with suppress(pa.ArrowInvalid):
         return text.cast(kind)
     text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"\.0*$", "")
-    wide = without(text, ~matches(text, r"-?\d{1,20}")).cast(pa.decimal128(20, 0))
+    wide = pc.if_else(matches(text, r"-?\d{1,20}"), text, None).cast(pa.decimal128(20, 0))
     limits = np.iinfo(np.int64 if kind == pa.int64() else np.uint64)
-    low, high = from_numpy(np.array([limits.min, limits.max], limits.dtype)).cast(wide.type)
+    low, high = pa.array(np.array([limits.min, limits.max], limits.dtype)).cast(wide.type)
     fits = pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high))
-    return without(wide, ~to_numpy(pc.and_kleene(fits, fits.is_valid()))).cast(kind)
+    return pc.if_else(fits, wide, None).cast(kind)

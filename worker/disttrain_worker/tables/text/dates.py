@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from disttrain_worker.tables.arrays import from_numpy, matches, to_numpy
+from disttrain_worker.tables.arrays import matches
 
 _DAY = "|".join(
     [
@@ -49,26 +49,26 @@ class Moments:
         parts = pc.extract_regex(strings, f"^(?:{PATTERN})$")
         days = parts.field("day").dictionary_encode()
         readings = np.array([_days(day) for day in days.dictionary.to_pylist()], np.int64)
-        return cls(parts, *readings.reshape(-1, 2)[to_numpy(days.indices)].T)
+        return cls(parts, *readings.reshape(-1, 2)[np.asarray(days.indices)].T)
 
     def has(self, part: str) -> NDArray[np.bool_]:
-        return to_numpy(pc.binary_length(self.parts.field(part))) > 0
+        return np.asarray(pc.binary_length(self.parts.field(part))) > 0
 
     def to_array(self, order: str | None, kind: pa.DataType) -> pa.Array:
         days = self.month_first if order == "monthFirst" else self.day_first
         if kind == pa.date32():
-            return from_numpy(days.astype(np.int32)).view(kind)
+            return pa.array(days.astype(np.int32), kind)
         hour = self._number("hour")
         afternoon = matches(self.parts.field("half"), "[Pp]")
         hour = np.where(self.has("half"), hour % 12 + 12 * afternoon, hour)
         east = np.where(matches(self.parts.field("sign"), "-"), -1, 1)
         offset = east * (self._number("hours") * 60 + self._number("minutes"))
         minutes = (days * 24 + hour) * 60 + self._number("minute") - offset
-        micros = to_numpy(pc.ascii_rpad(self.parts.field("fraction"), 6, "0").cast(pa.int64()))
-        return from_numpy((minutes * 60 + self._number("second")) * 10**6 + micros).view(kind)
+        micros = np.asarray(pc.ascii_rpad(self.parts.field("fraction"), 6, "0").cast(pa.int64()))
+        return pa.array((minutes * 60 + self._number("second")) * 10**6 + micros, kind)
 
     def _number(self, part: str) -> NDArray[np.int64]:
-        return to_numpy(pc.ascii_lpad(self.parts.field(part), 1, "0").cast(pa.int64()))
+        return np.asarray(pc.ascii_lpad(self.parts.field(part), 1, "0").cast(pa.int64()))
 
 
 @lru_cache(maxsize=1 << 16)

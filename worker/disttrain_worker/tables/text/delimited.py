@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from disttrain.errors import DataError
 from disttrain_worker.gang.peers import Peers
 from disttrain_worker.storage import File
-from disttrain_worker.tables.arrays import batch_of, from_strings, matches, to_numpy
+from disttrain_worker.tables.arrays import batch_of, matches
 from disttrain_worker.tables.columns import Names
 from disttrain_worker.tables.origins import Origins
 from disttrain_worker.tables.request import Request
@@ -99,8 +99,8 @@ def _refuse_header(fields: dict[int, pa.Array], names: tuple[str, ...], first: i
     same = len(fields) > 1 and not names[0].isdigit()
     for at, column in fields.items():
         if np.any(same):
-            name = from_strings([names[at] or None]).view(pa.binary())
-            same &= to_numpy(pc.is_in(column, value_set=name))
+            name = pa.array([names[at] or None], pa.binary())
+            same &= np.asarray(pc.is_in(column, value_set=name))
     if np.any(same):
         raise RowError(first + int(np.argmax(same)), "this row repeats the header; remove it")
 

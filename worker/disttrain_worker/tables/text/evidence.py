@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from disttrain_worker.tables.arrays import from_numpy, matches, to_numpy
+from disttrain_worker.tables.arrays import matches
 from disttrain_worker.tables.text import dates, numbers
 
 Mask = NDArray[np.bool_]
@@ -74,7 +74,7 @@ class Evidence:
             if row is None and (row := _first_fraction(strings)) is None:
                 return None
             self._note(["only .", "fraction ."], first_row + row, strings[row])
-        row = 0 if values[0].is_valid else int(to_numpy(values.is_valid()).argmax())
+        row = 0 if values[0].is_valid else int(np.asarray(values.is_valid()).argmax())
         traits = ["number", "no code"] + ["fraction ."] * (values.type == pa.float64())
         self._note(traits, first_row + row, strings[row])
         self._count("number", len(values) - values.null_count, strings, values.is_valid())
@@ -82,18 +82,18 @@ class Evidence:
 
     def take(self, strings: pa.Array, first_row: int) -> None:
         encoded = strings.dictionary_encode(null_encoding="encode")
-        codes, distinct = to_numpy(encoded.indices), pc.utf8_trim_whitespace(encoded.dictionary)
+        codes, distinct = np.asarray(encoded.indices), pc.utf8_trim_whitespace(encoded.dictionary)
         counts = np.bincount(codes, minlength=len(distinct))
         for trait, mask in _traits(distinct).items():
             if not mask.any():
                 continue
             if trait in (*KINDS, "quantity"):
-                self._count(trait, int(counts[mask].sum()), distinct, from_numpy(mask))
+                self._count(trait, int(counts[mask].sum()), distinct, pa.array(mask))
             if trait not in self:
                 row = int(mask[codes].argmax())
                 self._note([trait], first_row + row, distinct[int(codes[row])])
             if trait == "date" and "year last" not in self:
-                days = pc.utf8_slice_codeunits(distinct.filter(from_numpy(mask)), 0, 8).unique()
+                days = pc.utf8_slice_codeunits(distinct.filter(mask), 0, 8).unique()
                 for day in filter(re.compile(dates.MAYBE_YEAR_FIRST).fullmatch, days.to_pylist()):
                     self.distinct.setdefault("first part", set()).add(day[:2])
                     self.distinct.setdefault("last part", set()).add(day[-2:])
@@ -119,7 +119,7 @@ def _first_fraction(bare_numbers: pa.Array) -> int | None:
 
 
 def _traits(values: pa.Array) -> dict[str, Mask]:
-    present = to_numpy(values.is_valid()) & ~to_numpy(numbers.is_no_number(values))
+    present = np.asarray(values.is_valid()) & ~np.asarray(numbers.is_no_number(values))
     traits = {
         "boolean": matches(values, "(?i:true|false)"),
         "no code": present & ~matches(values, "[A-Z]{2}"),
@@ -142,7 +142,7 @@ def _number_traits(values: pa.Array) -> dict[str, Mask]:
         traits[f"only {mark}"] = mask & ~either
         traits[f"unclear {mark}"] = either & matches(values, f".*[{mark}].*")
         traits[f"fraction {mark}"] = mask
-        candidates = values.filter(from_numpy(mask))
+        candidates = values.filter(mask)
         with suppress(pa.ArrowInvalid):
             numbers.to_numbers(candidates[:32], mark, pa.int64())  # failing is slow: fail early
             numbers.to_numbers(candidates, mark, pa.int64())
@@ -154,7 +154,7 @@ def _date_traits(values: pa.Array) -> dict[str, Mask]:
     shaped = matches(values, dates.PATTERN)
     if not shaped.any():
         return {}
-    moments = dates.Moments.of(values.filter(from_numpy(shaped)))
+    moments = dates.Moments.of(values.filter(shaped))
     day, month = moments.day_first != dates.INVALID, moments.month_first != dates.INVALID
     traits = {}
     for trait, mask in {

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from disttrain_worker.tables.arrays import matches, without
+from disttrain_worker.tables.arrays import matches
 from disttrain_worker.tables.text.scanning import Layout, RowError
 
 NOT_UTF8 = "is not UTF-8; save the file as UTF-8, or set csv.encoding, such as cp1252 or gb18030"
@@ -69,4 +69,4 @@ def as_strings(fields: pa.Array, name: str, first: int) -> pa.Array:
 
 def _without_padding(fields: pa.Array) -> pa.Array:
     trimmed = pc.ascii_ltrim(fields.view(pa.string()), " ").view(pa.binary())
-    return without(trimmed, matches(trimmed, ""))
+    return pc.if_else(matches(trimmed, ""), None, trimmed)

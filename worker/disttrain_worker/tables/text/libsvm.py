@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from disttrain_worker.gang.peers import Peers
 from disttrain_worker.storage import File
-from disttrain_worker.tables.arrays import from_numpy, matches, to_numpy, without
+from disttrain_worker.tables.arrays import matches
 from disttrain_worker.tables.formats import check_is_text
 from disttrain_worker.tables.origins import Origins
 from disttrain_worker.tables.request import Request
@@ -58,34 +58,32 @@ class _Parser:
     def parse(self, data: bytes, rows: int, layout: Layout) -> None:
         first = self.spool.num_rows
         words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(_lines(data)))
-        tokens, starts = words.values, to_numpy(words.offsets)
+        tokens, starts = words.values, np.asarray(words.offsets)
         row_of = np.repeat(np.arange(first, first + rows), np.diff(starts))
         is_label = np.zeros(len(tokens), bool)
         is_label[starts[:-1]] = True
-        is_query = to_numpy(pc.starts_with(tokens, "qid:")) & np.roll(is_label, 1) & ~is_label
+        is_query = np.asarray(pc.starts_with(tokens, "qid:")) & np.roll(is_label, 1) & ~is_label
         is_entry = ~is_label & ~is_query
 
         labels = _checked(tokens, row_of, is_label, _NUMBER, "a number, as a label must be")
-        labels = to_numpy(labels.cast(pa.float64()))
+        labels = np.asarray(labels.cast(pa.float64()))
         self.fractions |= not np.all((np.abs(labels) < 2**53) & (labels == np.rint(labels)))
         queries = _checked(tokens, row_of, is_query, r"qid:\d{1,18}", "qid:N with a whole number N")
         self.queries |= len(queries) > 0
         has_query = np.zeros(rows, bool)
         has_query[row_of[is_query] - first] = True
         query_ids = np.zeros(rows, np.int64)
-        query_ids[has_query] = to_numpy(pc.ascii_ltrim(queries, "qid:").cast(pa.int64()))
+        query_ids[has_query] = np.asarray(pc.ascii_ltrim(queries, "qid:").cast(pa.int64()))
 
         entries = _checked(tokens, row_of, is_entry, rf"\d{{1,10}}:{_NUMBER}", "index:value")
         halves = pc.split_pattern(entries, ":").values
-        keys, values = (halves.take(from_numpy(np.arange(i, len(halves), 2))) for i in (0, 1))
-        indices = _indices(to_numpy(keys.cast(pa.int64())), row_of[is_entry])
+        keys, values = (halves.take(np.arange(i, len(halves), 2)) for i in (0, 1))
+        indices = _indices(np.asarray(keys.cast(pa.int64())), row_of[is_entry])
         offsets = np.append(0, np.cumsum(np.diff(starts) - 1 - has_query)).astype(np.int32)
         columns = {
-            "label": from_numpy(labels),
-            "qid": without(from_numpy(query_ids), ~has_query),
-            "features": pa.MapArray.from_arrays(
-                from_numpy(offsets), from_numpy(indices), values.cast(pa.float32())
-            ),
+            "label": pa.array(labels),
+            "qid": pa.array(query_ids, mask=~has_query),
+            "features": pa.MapArray.from_arrays(offsets, indices, values.cast(pa.float32())),
         }
         self.spool.append(pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns)))
 
@@ -103,7 +101,7 @@ def _lines(data: bytes) -> pa.Array:
 def _checked(
     tokens: pa.Array, row_of: NDArray[np.int64], mask: NDArray[np.bool_], pattern: str, what: str
 ) -> pa.Array:
-    chosen = tokens.filter(from_numpy(mask))
+    chosen = tokens.filter(mask)
     if not (valid := matches(chosen.view(pa.binary()), pattern)).all():
         wrong = int(valid.argmin())
         shown = chosen.view(pa.binary())[wrong].as_py().decode(errors="replace")[:80]

@@ -5,8 +5,6 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from disttrain_worker.tables.arrays import from_strings
-
 _SPACES = " \xa0\u202f\u2009'’"
 _GROUPING = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
 _LAKH = r"|[1-9]\d?(,\d\d)+,\d{3}"
@@ -28,11 +26,10 @@ QUANTITY = rf"-?[$€£¥₹] ?-?\d[\d., ]*|-?\d[\d.,]*[{_SPACES}]?{_UNIT}"
 # What stands for "no value" in any column, and what does so only among numbers, dates or booleans.
 MISSING = ["", "?", "N/A", "n/a", "#N/A", "<NA>", "NULL", "Null", "null", "NaN", "nan", "\\N"]
 NOT_A_VALUE = ["NA", "na", "N/a", "NAN", "-nan", "NaT", "None", "NONE", "none"]
-_NO_NUMBER = from_strings(MISSING + NOT_A_VALUE)
 
 
 def is_no_number(strings: pa.Array) -> pa.Array:
-    return pc.is_in(strings, value_set=_NO_NUMBER)
+    return pc.is_in(strings, value_set=pa.array(MISSING + NOT_A_VALUE, pa.string()))
 
 
 def to_numbers(strings: pa.Array, mark: str, kind: pa.DataType) -> pa.Array:
@@ -50,7 +47,7 @@ def plain_numbers(fields: pa.Array) -> pa.Array | None:
         others = _characters(fields.filter(pc.invert(absent))).translate(None, _DIGITS)
         if others.translate(None, b".+eE"):
             return None
-        fields = pc.if_else(absent, pa.nulls(1, fields.type)[0], fields)
+        fields = pc.if_else(absent, None, fields)
     for kind in [pa.float64()] if others else [pa.int64(), pa.float64()]:
         with suppress(pa.ArrowInvalid):
             return fields.view(pa.string()).cast(kind)

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from disttrain_worker.tables.arrays import from_numpy, from_strings, matches, to_numpy, without
+from disttrain_worker.tables.arrays import matches
 from disttrain_worker.tables.text import dates, numbers
 
 _KEY = b"disttrain.spelling"
 VERBATIM = "verbatim"  # text exactly as written
 CODES = "codes"  # text in which NA is a country or a region
 WORDS = "words"  # text in which NA is missing
-_MISSING = {
-    CODES: from_strings(numbers.MISSING),
-    WORDS: from_strings([*numbers.MISSING, "NA"]),
-}
+_MISSING = {CODES: numbers.MISSING, WORDS: [*numbers.MISSING, "NA"]}
 
 
 @dataclass(frozen=True)
@@ -42,17 +40,19 @@ class Reading:
 
     def _values(self, strings: pa.Array) -> pa.Array:
         if self.type == pa.string():
-            missing = pc.is_in(strings, value_set=_MISSING[self.spelling or WORDS])
+            missing = pc.is_in(strings, value_set=pa.array(_MISSING[self.spelling or WORDS]))
             if not pc.all(pc.string_is_ascii(strings)).as_py():
                 strings = pc.utf8_normalize(strings, "NFC")
-            return without(strings, to_numpy(missing))
-        missing = to_numpy(numbers.is_no_number(strings))
+            return pc.if_else(missing, None, strings)
+        missing = np.asarray(numbers.is_no_number(strings))
         if missing.all():
             return pa.nulls(len(strings), self.type)
         if self.type == pa.bool_():
-            return without(from_numpy(matches(strings, "(?i:true)")), missing)
+            return pa.array(matches(strings, "(?i:true)"), mask=missing)
         if pa.types.is_temporal(self.type):
-            moments = dates.Moments.of(strings.filter(from_numpy(~missing)))
-            positions = without(from_numpy((~missing).cumsum() - 1), missing)
+            moments = dates.Moments.of(strings.filter(~missing))
+            positions = pa.array((~missing).cumsum() - 1, mask=missing)
             return moments.to_array(self.spelling, self.type).take(positions)
-        return numbers.to_numbers(without(strings, missing), self.spelling or ".", self.type)
+        return numbers.to_numbers(
+            pc.if_else(missing, None, strings), self.spelling or ".", self.type
+        )
