@@ -23,6 +23,7 @@ from disttrain_worker.features.values import blaming
 from disttrain_worker.metrics import evaluator_for
 from disttrain_worker.metrics.mistakes import mistakes
 from disttrain_worker.session import Session
+from disttrain_worker.tables.batches import release_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,7 @@ def run(session: Session) -> None:
                 binning.matrix(part, in_memory=in_memory, padding=padding), truths[name]
             )
         weighting.attach(rows["train"].matrix)
+        release_freed_memory()
         evaluate = evaluator_for(recipe.params, reducer)
         booster, history = Training(session, task, recipe, weighting, rows, evaluate).run()
         scores = {name: rows.pop(name).scores(booster) for name in reversed(parts)}

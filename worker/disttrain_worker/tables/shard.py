@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
-from disttrain_worker.tables.batches import rebatch
+from disttrain_worker.tables.batches import rebatch, release_freed_memory
 from disttrain_worker.tables.columns import Names
 from disttrain_worker.tables.spool import Spool
 
@@ -90,9 +90,7 @@ class Dataset(Shard):
         spool = Spool()
         for batch in rebatch(b if b.schema == schema else b.cast(schema) for b in batches):
             spool.append(batch)
-        # What follows seldom allocates through Arrow, or in the threads that have read ahead.
-        pa.default_memory_pool().release_unused()
-        pa.system_memory_pool().release_unused()
+        release_freed_memory()
         return cls(
             schema,
             spool.num_rows,
