@@ -4,7 +4,7 @@ CLUSTER := $(BIN)/python -m tests.support.cluster_command
 
 .PHONY: demo test lint local-tests images cluster-tests cluster-up cluster-down chaos bench generate pin
 
-demo: .venv/installed-worker
+demo: .venv/installed-worker,submit
 	$(BIN)/disttrain run examples/iris.yaml
 
 # Images build beside the other checks. The cluster then gets the machine to itself.
