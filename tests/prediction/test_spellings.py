@@ -60,6 +60,15 @@ def test_a_pickled_estimator_stops_at_its_best_round(tmp_path):
     np.testing.assert_array_equal(predicted, estimator.predict(frame))
 
 
+def test_a_pickled_linear_estimator_that_stopped_early_is_used_whole(tmp_path):
+    frame, label = pd.DataFrame({"x": range(20)}), np.arange(20)
+    estimator = xgboost.XGBRegressor(booster="gblinear", early_stopping_rounds=3)
+    estimator.fit(frame, label, eval_set=[(frame, -label)], verbose=False)
+    joblib.dump(estimator, tmp_path / "m.joblib")
+    predicted = load_model(tmp_path / "m.joblib").predict(frame).prediction
+    np.testing.assert_array_equal(predicted, estimator.predict(frame))
+
+
 def test_the_training_file_read_by_pandas_scores_as_in_a_job(tmp_path):
     lines = [
         f"{n % 28 + 1:02}/02/2024;{'?' if n % 9 == 0 else f'{n},5'};{['TRUE', 'false', '?'][n % 3]}"
@@ -85,6 +94,8 @@ def test_thousands_that_pandas_took_for_fractions_are_refused(tmp_path):
     model, _ = trained(job(train, tmp_path / "m", replicas=1, label="y"))
     with pytest.raises(DataError, match=r"'count' holds 1\.234, .* thousands="):
         model.predict(pd.read_csv(train, sep=";"))
+    filled = model.predict(pd.DataFrame({"count": [1234.5, 900 + 1 / 3]}))
+    pd.testing.assert_frame_equal(filled, model.predict(pd.DataFrame({"count": [1234, 900]})))
 
 
 def test_a_model_without_names_takes_a_frames_columns_in_order(tmp_path):
@@ -104,3 +115,11 @@ def test_a_category_that_pandas_took_for_a_gap_is_refused(tmp_path):
         model.predict(pd.read_csv(train))
     frame = pd.read_csv(train, keep_default_na=False)
     np.testing.assert_allclose(model.predict(frame).prediction, frame.y, atol=0.01)
+
+
+def test_real_gaps_are_no_sign_of_one_rare_category(tmp_path):
+    countries = [f"N{letter}" for letter in "ABCDEFGHIJKLMNOPQRST"]
+    train = saved(pd.DataFrame({"c": countries * 5, "y": range(100)}), tmp_path / "t.csv")
+    model, _ = trained(job(train, tmp_path / "m", replicas=1, label="y"))
+    assert "NA" in model.signature.features[0].categories
+    assert len(model.predict(pd.DataFrame({"c": ["NB", None] * 10}))) == 20

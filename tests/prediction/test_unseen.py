@@ -1,5 +1,7 @@
 """New categories count as missing, but a column in another coding is refused."""
 
+from datetime import date
+
 import pandas as pd
 import pytest
 
@@ -41,6 +43,17 @@ def test_another_coding_is_refused_unless_allowed(folder, frame):
         model.predict(frame)
     allowed = model.predict(frame, allow_unseen=["town"])
     pd.testing.assert_frame_equal(allowed, model.predict(frame.assign(town=None)))
+
+
+def test_later_months_and_new_ids_are_no_other_coding(tmp_path):
+    months = [f"{date(2024, month, 1):%B}" for month in range(1, 13)]
+    rows = pd.DataFrame(
+        {"month": months[n // 20], "shop": f"S{n // 5}", "y": n / 2} for n in range(240)
+    )
+    early, late = saved(rows[:180], tmp_path / "t.csv"), saved(rows[180:], tmp_path / "v.csv")
+    run_job(job(early, tmp_path / "m", replicas=1, label="y", validation=late))
+    run_job({"predict": {"model": tmp_path / "m", "input": late}, "output": tmp_path / "p"})
+    assert manifest(tmp_path / "p")["unseenCategories"] == {"month": 60, "shop": 60}
 
 
 def test_a_job_judges_the_whole_table_also_when_it_resumes(tmp_path, folder):

@@ -195,6 +195,14 @@ def test_short_years_that_leave_no_doubt(read):
     assert read([f"{day:%d-%m-%y}" for day in days])["x"].to_pylist() == days
 
 
+def test_birthdays_with_short_years_are_of_the_last_century_in_later_files_too(read):
+    days = [date(year, 1, 31) for year in range(1930, 2010)]
+    table = read([f"{day:%d/%m/%y}" for day in days])
+    assert table["x"].to_pylist() == days
+    later = read(["31/01/35", "31/01/55", "1940-01-31"], like=table.schema)
+    assert later["x"].to_pylist() == [days[5], days[25], days[10]]
+
+
 def test_one_files_decimal_commas_settle_nothing_in_another_kind_of_file(write):
     files = [write("n,x\n1,1.234\n", "a.csv"), write("n;x\n1;1,5\n", "b.csv")]
     with pytest.raises(DataError, match=r"'1\.234' in column 'x' can be a fraction or thousands"):

@@ -127,6 +127,8 @@ def test_bands_of_columns_give_the_rows_that_pyarrow_reads(tmp_path, monkeypatch
         "pair": [{"x": row / 2, "y": str(row)} for row in rows],
         "list": [None if row % 7 == 0 else [row] * (row % 4) for row in rows],
     }
+    kind = pa.array([f"kind {row % 5}" for row in rows]).dictionary_encode()
+    nested |= {"kind": kind, "kinds": pa.StructArray.from_arrays([kind], ["kind"])}
     columns = noise(1000, "abc") | nested | noise(1000, "defg")
     path = save(tmp_path / "a.parquet", columns, row_group_size=700)
     assert read_table(path, ranks).to_pydict() == pq.read_table(path).to_pydict()

@@ -70,7 +70,7 @@ def model_files(booster: xgboost.Booster) -> dict[str, bytes]:
 def booster_of(estimator: Any) -> xgboost.Booster:
     """That of one of XGBoost's scikit-learn classes, marked so as to score as the class does."""
     booster: xgboost.Booster = estimator.get_booster()
-    if best := booster.attr("best_iteration"):
+    if (best := booster.attr("best_iteration")) and estimator.booster != "gblinear":
         booster = booster[: int(best) + 1]
     booster.set_attr(missing=str(estimator.missing))
     return booster

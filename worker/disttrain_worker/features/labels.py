@@ -91,7 +91,8 @@ def refuse_sum_row(table: Part, column: str, gang: Gang) -> None:
     if is_last and count >= 10 and abs(last) > 2 * largest and abs(total / last - 1) < 1e-4:
         raise DataError(
             f"{table.locate(len(labels) - 1)}: the label {column!r} is the sum of all the rows"
-            " above, and this row of totals would count as data; remove it"
+            " above, and this row of totals would count as data; remove it, or if it is data,"
+            " move it up"
         )
 
 

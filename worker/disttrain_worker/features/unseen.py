@@ -1,9 +1,10 @@
-"""Categories that training never saw. Some are life; a column of little else is a mistake.
+"""Categories that training never saw. Most are life; a column in another coding is a mistake.
 
-They count as missing, so a column in another coding would give plausible scores that are wrong.
+They count as missing, so such a column would give plausible scores that are wrong.
 """
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 _FEW_ROWS = 10  # so few may all be new by chance
 _NEARLY_ALL = 0.9
-_SHOWN = 3
+_FEW_NAMES = 4  # fewer may fill a table, as a quarter's months do
 
 
 class Unseen:
@@ -62,7 +63,8 @@ class Unseen:
             if not unseen:
                 continue
             found[column] = unseen
-            names = sorted({name for share in shares for name in share[2].get(column, [])})
+            met = {name for share in shares for name in share[2].get(column, [])}
+            names = sorted(met)[:_FEW_NAMES]
             account = (
                 f"{unseen:,} of the {known + unseen:,} values in column {column!r} of {table} are"
                 f" no category of the training rows, such as {_listed(names)}"
@@ -96,17 +98,21 @@ def check_validation(
 
 
 def _is_mistake(known: int, unseen: int, names: list[str], categories: list[str]) -> bool:
-    """One new name may well fill a table, as a new shop or month does, unless it is a code."""
+    """`names` are the first few of the unseen ones."""
     if not known and all(map(is_number, names)) and not any(map(is_number, categories)):
         return True
-    return len(names) > 1 and unseen >= max(_FEW_ROWS, _NEARLY_ALL * (known + unseen))
+    if all(any(re.search(r"\d", name) for name in each) for each in (names, categories)):
+        return False  # ids, periods and versions run on
+    all_renamed = len(names) >= max(2, min(len(categories), _FEW_NAMES))
+    return all_renamed and unseen >= max(_FEW_ROWS, _NEARLY_ALL * (known + unseen))
 
 
 def _least(earlier: list[str], names: pa.Array) -> list[str]:
     """The same few, however the rows are split."""
     names = names.unique()
-    return sorted({*earlier, *names.take(pc.sort_indices(names)[:_SHOWN]).to_pylist()})[:_SHOWN]
+    least = names.take(pc.sort_indices(names)[:_FEW_NAMES]).to_pylist()
+    return sorted({*earlier, *least})[:_FEW_NAMES]
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:_SHOWN])
+    return ", ".join(repr(name[:40]) for name in names[:_FEW_NAMES])

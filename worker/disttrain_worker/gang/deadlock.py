@@ -17,7 +17,14 @@ from disttrain.reports import Ending, Outcome
 PATIENCE_SECONDS = 30
 RETURNED = "has returned"
 _IDLE_SHARE = 0.01  # of a core
-_COLLECTIVE = ("xgboost.", "torch.distributed.", "torch.autograd.", "disttrain_worker.gang.")
+# Not all of torch.distributed: its checkpoints wait for disks, and its RPCs for a user's code.
+_COLLECTIVE = (
+    "xgboost.",
+    "torch.distributed.distributed_c10d.",
+    "torch.distributed.utils.",
+    "torch.autograd.",
+    "disttrain_worker.gang.",
+)
 _FILE_CALLS = ("save_model", "load_model", "save_binary", "dump_model")  # a volume may be slow
 _LIBRARIES = ("xgboost", "torch", "disttrain_worker", "contextlib", "functools")
 

@@ -13,7 +13,7 @@ from disttrain_worker.features.values import is_text
 from disttrain_worker.tables import Dataset
 from disttrain_worker.tables.columns import Selection
 from disttrain_worker.tables.request import Request
-from disttrain_worker.tables.text.evidence import Evidence
+from disttrain_worker.tables.text.evidence import MANY, Evidence
 from disttrain_worker.tables.text.readings import Reading
 from disttrain_worker.tables.text.verdicts import decide
 
@@ -61,8 +61,10 @@ def _as_arrow(column: "pd.Series", name: str) -> pa.Array:
 
 def _check_gaps(values: pa.Array, feature: Feature, trained: pa.Field | None) -> None:
     from_text = trained is not None and Reading.of(trained).spelling
-    if from_text and values.null_count >= _MANY_GAPS:
-        dropped = _GAPS_TO_PANDAS.intersection(feature.categories or [])
+    categories = feature.categories or []
+    # One of many categories, as Namibia is among countries, may well be absent.
+    if from_text and values.null_count >= _MANY_GAPS and len(categories) <= MANY:
+        dropped = _GAPS_TO_PANDAS.intersection(categories)
         if dropped and dropped.isdisjoint(values.unique().to_pylist()):
             raise DataError(
                 f"column {feature.column!r} has gaps but never the category {min(dropped)!r}, which"
@@ -73,8 +75,10 @@ def _check_gaps(values: pa.Array, feature: Feature, trained: pa.Field | None) ->
 
 def _check_whole(values: pa.Array, trained: pa.Field | None) -> None:
     if trained is not None and Reading.of(trained) == Reading(pa.int64(), ","):
-        numbers = np.asarray(values)
-        if (fractions := np.nan_to_num(numbers) % 1 != 0).any():
+        numbers = np.nan_to_num(np.asarray(values))
+        # Only the likes of 1.234: a gap that was filled with a mean is a true fraction.
+        fractions = (numbers % 1 != 0) & (np.abs(numbers) < 1000) & (numbers.round(3) == numbers)
+        if fractions.any():
             row = int(fractions.argmax())
             raise DataError(
                 f"{_place(row)}: column {trained.name!r} holds {numbers[row]}, but in the training"

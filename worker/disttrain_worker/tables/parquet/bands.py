@@ -74,8 +74,11 @@ def decode(bands: Iterable[Band], schema: pa.Schema) -> Iterator[pa.RecordBatch]
     for band in _in_turn(bands):
         if not band.is_last:
             starts.append(len(earlier))
+            types = dict(zip(band.names, schema.types, strict=True))
             for batch in _batches(band):
-                earlier.append(batch)
+                own = batch.schema.names  # conformed now, since a spool keeps no dictionaries
+                plain = pa.schema((name, types[name]) for name in own)
+                earlier.append(conform(batch, own, plain, band.file.location))
             continue
         for number, batch in enumerate(_batches(band)):
             pieces = [*(earlier.read(start + number) for start in starts), batch]

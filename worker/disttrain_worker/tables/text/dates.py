@@ -29,8 +29,10 @@ PATTERN = (
     r"(?:[ \x{202f}]?(?P<half>[AaPp])[Mm])?"
     r" ?(?P<zone>Z|UTC|GMT|(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?"
 )
-# Days whose year has two digits. From 69 it is 19xx, and up to 39 it is 20xx.
-UNCLEAR_CENTURY = r"\d\d?\D.*\D([45]\d|6[0-8])|\d\d?[A-Za-z]+([45]\d|6[0-8])"
+# A year of two digits is 19xx from 69 on, and from 30 on in an old column, such as of birthdays.
+_BEFORE_SHORT_YEAR = r"\d\d?(\D.*\D|[A-Za-z]+)"
+UNCLEAR_CENTURY = rf"{_BEFORE_SHORT_YEAR}([45]\d|6[0-8])"
+SEVENTIES = rf"{_BEFORE_SHORT_YEAR}7\d"
 MAYBE_YEAR_FIRST = r"\d\d[-/.](0?[1-9]|1[0-2])[-/.]([0-2]\d|3[01])"
 INVALID = np.iinfo(np.int32).min
 _EPOCH = datetime(1970, 1, 1)
@@ -45,10 +47,10 @@ class Moments:
     month_first: NDArray[np.int64]
 
     @classmethod
-    def of(cls, strings: pa.Array) -> "Moments":
+    def of(cls, strings: pa.Array, *, old: bool = False) -> "Moments":
         parts = pc.extract_regex(strings, f"^(?:{PATTERN})$")
         days = parts.field("day").dictionary_encode()
-        readings = np.array([_days(day) for day in days.dictionary.to_pylist()], np.int64)
+        readings = np.array([_days(day, old) for day in days.dictionary.to_pylist()], np.int64)
         return cls(parts, *readings.reshape(-1, 2)[np.asarray(days.indices)].T)
 
     def has(self, part: str) -> NDArray[np.bool_]:
@@ -72,9 +74,11 @@ class Moments:
 
 
 @lru_cache(maxsize=1 << 16)
-def _days(day: str) -> tuple[int, int]:
+def _days(day: str, old: bool) -> tuple[int, int]:
     """Read day first and month first. They differ only for the likes of 01/02/2024."""
     first, second, third = re.findall(r"\d+|[A-Za-z]+", day)
+    if old and len(first) < 4 and len(third) == 2 and int(third) >= 30:
+        third = f"19{third}"
     year = "%Y" if len(third) == 4 else "%y"
     if first.isalpha() or second.isalpha():
         number, name = (second, first) if first.isalpha() else (first, second)

@@ -163,6 +163,7 @@ def _date_traits(values: pa.Array) -> dict[str, Mask]:
         "only monthFirst": month & ~day,
         "unclear order": day & month & (moments.day_first != moments.month_first),
         "unclear century": matches(moments.parts.field("day"), dates.UNCLEAR_CENTURY),
+        "seventies": matches(moments.parts.field("day"), dates.SEVENTIES),
         "year last": ~matches(moments.parts.field("day"), dates.MAYBE_YEAR_FIRST),
         "time": moments.has("hour"),
         "zone": moments.has("zone"),

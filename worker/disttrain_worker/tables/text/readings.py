@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from disttrain_worker.tables.arrays import matches
 from disttrain_worker.tables.text import dates, numbers
 
-_KEY = b"disttrain.spelling"
+_KEY, _OLD_KEY = b"disttrain.spelling", b"disttrain.old"
 VERBATIM = "verbatim"  # text exactly as written
 CODES = "codes"  # text in which NA is a country or a region
 WORDS = "words"  # text in which NA is missing
@@ -20,15 +20,17 @@ _MISSING = {CODES: numbers.MISSING, WORDS: [*numbers.MISSING, "NA"]}
 class Reading:
     type: pa.DataType
     spelling: str | None = None  # one of the above, a decimal mark, or a date order
+    old: bool = False  # two-digit years from 30 on are of the last century
 
     @classmethod
     def of(cls, field: pa.Field) -> "Reading":
-        spelling = (field.metadata or {}).get(_KEY)
-        return cls(field.type, spelling and spelling.decode())
+        metadata = field.metadata or {}
+        return cls(field.type, metadata.get(_KEY, b"").decode() or None, _OLD_KEY in metadata)
 
     def field(self, name: str) -> pa.Field:
         """The spelling goes along, so that another file can be read like this one."""
-        return pa.field(name, self.type, metadata=self.spelling and {_KEY: self.spelling})
+        metadata = {_KEY: self.spelling, _OLD_KEY: "yes" if self.old else None}
+        return pa.field(name, self.type, metadata={k: v for k, v in metadata.items() if v} or None)
 
     def apply(self, column: pa.Array) -> pa.Array:
         if column.type != pa.string():
@@ -50,7 +52,7 @@ class Reading:
         if self.type == pa.bool_():
             return pa.array(matches(strings, "(?i:true)"), mask=missing)
         if pa.types.is_temporal(self.type):
-            moments = dates.Moments.of(strings.filter(~missing))
+            moments = dates.Moments.of(strings.filter(~missing), old=self.old)
             positions = pa.array((~missing).cumsum() - 1, mask=missing)
             return moments.to_array(self.spelling, self.type).take(positions)
         return numbers.to_numbers(

@@ -126,7 +126,10 @@ class _Column:
         return Reading(pa.int64() if whole else pa.float64(), mark)
 
     def as_date(self, option: str | None, proven: set[str]) -> Reading:
-        self._check_years(option)
+        # Years on both sides of 70 are the 1960s and 1970s, not the 2060s and 2070s.
+        old = "unclear century" in self.evidence and "seventies" in self.evidence
+        old |= bool(self.trained and self.trained.old)
+        self._check_years(option, old)
         order = self._spelling(_ORDERS, option, "csv.dateOrder")
         if order is None and "unclear order" in self.evidence:
             order = self._borrowed(_ORDERS, proven)
@@ -140,13 +143,13 @@ class _Column:
             self.trained and pa.types.is_timestamp(self.trained.type)
         )
         zone = "UTC" if "zone" in self.evidence else None
-        return Reading(pa.timestamp("us", zone) if timed else pa.date32(), order)
+        return Reading(pa.timestamp("us", zone) if timed else pa.date32(), order, old)
 
-    def _check_years(self, option: str | None) -> None:
+    def _check_years(self, option: str | None, old: bool) -> None:
         """24/01/31 is a valid day of 2031, but days vary more than years do."""
         found = self.evidence
         first, last = found.variety("first part"), found.variety("last part")
-        if "unclear century" in found:
+        if "unclear century" in found and not old:
             trait, problem = "unclear century", "can be of this century or the last"
         elif not option and "year last" not in found and last >= max(MANY, 2 * first):
             trait, problem = "date", "seems to begin with its year (if not, set csv.dateOrder)"
