@@ -147,6 +147,20 @@ def test_a_call_on_one_rank_only_is_named(tmp_path, call, words):
     assert words in refusal(spec | {"runPolicy": {"stallTimeoutSeconds": 3}})
 
 
+def test_ranks_that_wait_for_a_slow_one_are_no_deadlock(tmp_path):
+    code = """
+        import time
+        def main(job):
+            if job.rank == 1:
+                time.sleep(5)
+            if job.rank:
+                return xgboost.train({}, xgboost.DMatrix([[1]], [1]), 2)
+            return xgboost.train({}, xgboost.DMatrix([[0]], [0]), 2)
+    """
+    spec = function_job(tmp_path, code, label="bought")
+    assert trained(spec | {"runPolicy": {"stallTimeoutSeconds": 3}})[1]["rounds"] == 2
+
+
 def test_categories_of_each_ranks_own_are_refused(tmp_path):
     code = """
         def main(job):

@@ -128,7 +128,9 @@ def test_reading_imports_no_heavy_library(write, tmp_path):
     program = """
 import sys
 from disttrain_worker.gang.peers import Alone
+from disttrain_worker.libraries import keep_pandas_out
 from disttrain_worker.tables import list_table, open_shard, spool
+keep_pandas_out()  # after the imports, as in a rank
 spool.MEMORY_BYTES = 0
 for location in sys.argv[1:]:
     assert open_shard(list_table([location]), Alone()).materialize().to_arrow().num_rows
