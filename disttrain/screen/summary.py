@@ -28,6 +28,8 @@ def success(job: Job, result: Result | None, seconds: float, restarts: int) -> s
         heading += f", after {counted(restarts, 'restart')}"
     facts = {"output": job.spec.output or ""}
     if result:
+        # The API server sorts a status's keys; the rows that were trained on matter least.
+        tables = sorted(result.metrics, key=lambda table: table == "train")
         facts = {
             "output": result.output,
             "rows": ", ".join(f"{count:,} {table}" for table, count in result.rows.items()),
@@ -35,7 +37,7 @@ def success(job: Job, result: Result | None, seconds: float, restarts: int) -> s
             "epochs": f"{result.epochs:,}" if result.epochs else "",
             "edge cut": "" if result.edge_cut is None else f"{result.edge_cut:.1%}",
             "balance": f"{result.balance:.3f}" if result.balance else "",
-            **{table: metrics(values) for table, values in result.metrics.items()},
+            **{table: metrics(result.metrics[table]) for table in tables},
         }
     lines = [f"  {name:<10}  {value}" for name, value in facts.items() if value]
     return "\n".join([heading, *lines])

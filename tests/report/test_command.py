@@ -28,7 +28,11 @@ def test_the_command_prints_the_page_or_one_error(output, tmp_path):
     done = command(tmp_path, "pvc://out")
     assert (done.returncode, done.stdout) == (0, "./out/report.html\n"), done.stderr
     assert "年龄&lt;[$x^$]</text>" in (output / "report.html").read_text()
-    for location, words in ("typo", "typo holds no manifest.json"), ("gs://b", "gs:// cannot"):
+    for location, words in [
+        ("typo", "typo holds no manifest.json"),
+        ("gs://b", "gs:// cannot"),
+        ("pvc://far/model", "pvc://far/model is on a claim, which outside a pod is the folder"),
+    ]:
         done = command(tmp_path, location)
         assert done.returncode == 2 and done.stderr.startswith(f"error: {words}")
     assert not (tmp_path / "typo").exists()

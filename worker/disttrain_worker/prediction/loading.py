@@ -13,7 +13,7 @@ from disttrain.locations import Location
 from disttrain_worker.libraries import require_torch
 from disttrain_worker.prediction.model import Model
 from disttrain_worker.publish import read_manifest, read_published
-from disttrain_worker.storage import read_bytes, store_for
+from disttrain_worker.storage import check_claim, read_bytes, store_for
 
 PICKLES = (".joblib", ".pkl", ".pickle")
 _NEVER_PICKLES = (".ubj", ".json", ".safetensors")
@@ -29,6 +29,7 @@ def load_model(location: str | os.PathLike[str]) -> Model:
 
 def read_model(location: str) -> bytes:
     """Never a pickle, so it is safe to hand to other ranks."""
+    check_claim(location)
     is_file = store_for(location).stat(location) is not None
     manifest = None
     # A bucket may hold both: Kubeflow's example wrote a file where a job later put its output.

@@ -11,7 +11,7 @@ from disttrain.job.gate import QualityGate
 from disttrain.record import Record
 from disttrain.restarts import Restart
 from disttrain_worker.publish import read_manifest, read_published
-from disttrain_worker.storage import File
+from disttrain_worker.storage import File, check_claim
 
 _DOCUMENTS = {"feature_importance.json": "importance", "graph.json": "graph"}
 
@@ -109,6 +109,7 @@ class Published(Record):
 
 
 def read_output(location: str) -> Published:
+    check_claim(location)
     manifest = read_manifest(location)
     if manifest is None:
         raise DataError(

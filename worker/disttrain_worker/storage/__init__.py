@@ -1,8 +1,18 @@
 """Files on local disk, claims, OSS and S3, behind one small interface."""
 
+from disttrain_worker.storage.local import check_claim
 from disttrain_worker.storage.reading import open_file, read_bytes
 from disttrain_worker.storage.schemes import store_for
 from disttrain_worker.storage.search import find_files
 from disttrain_worker.storage.store import File, Store, join
 
-__all__ = ["File", "Store", "find_files", "join", "open_file", "read_bytes", "store_for"]
+__all__ = [
+    "File",
+    "Store",
+    "check_claim",
+    "find_files",
+    "join",
+    "open_file",
+    "read_bytes",
+    "store_for",
+]

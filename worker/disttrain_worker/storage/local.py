@@ -84,6 +84,16 @@ class LocalStore:
             _path(location).unlink()
 
 
+def check_claim(location: str) -> None:
+    """Before reading: someone at a laptop may expect a claim to be fetched from the cluster."""
+    parsed = Location.parse(location)
+    if parsed.scheme == "pvc" and not (folder := claims_folder(os.environ) / parsed.root).is_dir():
+        raise DataError(
+            f"{location} is on a claim, which outside a pod is the folder {folder.absolute()};"
+            " copy the claim's files there with `kubectl cp`, or give --claims DIR"
+        )
+
+
 def _path(location: str) -> Path:
     parsed = Location.parse(location)
     if parsed.scheme == "pvc":

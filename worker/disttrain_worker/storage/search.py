@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from disttrain.errors import AccessError, DataError
 from disttrain.locations import Location
+from disttrain_worker.storage.local import check_claim
 from disttrain_worker.storage.schemes import store_for
 from disttrain_worker.storage.store import File, Store, join
 
@@ -21,6 +22,7 @@ def find_files(location: str, *, required: bool = True) -> list[File]:
     top = location.removesuffix(path)
     found = {file.location: file for file in _expand(store, top, path.split("/"))}
     if required and not found:
+        check_claim(location)
         raise DataError(f"no files found at {location}")
     return _without_markers(found)
 
