@@ -30,6 +30,7 @@ ISOLATED = "DISTTRAIN_BENCH_ISOLATED"
 class Bench:
     def __init__(self, folder, repeats):
         self.folder, self.repeats = folder, repeats
+        self.missed = False
 
     def ours(self, train, rounds=50, env=None, **data):
         params = {"max_depth": 6} | ({"eval_metric": "auc"} if data else {})
@@ -48,8 +49,9 @@ class Bench:
 
         return run
 
-    def peer(self, script, *arguments):
+    def peer(self, script, *arguments, rounds=50):
         env = os.environ | {"OMP_NUM_THREADS": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+        env["ROUNDS"] = str(rounds)
         command = [PEER_PYTHON, PEERS / f"{script}.py", *arguments]
         return lambda: measure(command, cwd=self.folder, env=env)
 
@@ -65,21 +67,26 @@ class Bench:
                 pairs = zip(
                     ("time", "memory"), ratios, targets.get(name, (None, None)), strict=True
                 )
-                line += "   " + ", ".join(_verdict(*pair) for pair in pairs)
+                line += "   " + ", ".join(self.verdict(*pair) for pair in pairs)
             print(line, flush=True)
+        return costs
+
+    def verdict(self, what, ratio, target):
+        if target is None:
+            return f"{what} x{ratio:.2f}"
+        self.missed |= ratio > target
+        return f"{what} x{ratio:.2f} ({'MISSES' if ratio > target else 'within'} {target})"
 
     def test_auc(self, *models):
         table = pq.read_table(generated.dense(400_000, 8, 28, 1))
         values = table.drop_columns("label").to_pandas().to_numpy()
+        areas = []
         for model in models:
             booster = xgboost.Booster(model_file=self.folder / model)
             scores = booster.inplace_predict(values, validate_features=False)
-            print(f"  test AUC of {model}: {roc_auc_score(table['label'], scores):.5f}")
-
-
-def _verdict(what, ratio, target):
-    verdict = "" if target is None else f" ({'within' if ratio <= target else 'MISSES'} {target})"
-    return f"{what} x{ratio:.2f}{verdict}"
+            areas.append(roc_auc_score(table["label"], scores))
+            print(f"  test AUC of {model}: {areas[-1]:.4f}")
+        print("  " + self.verdict("1 - AUC, of bare's:", (1 - areas[0]) / (1 - areas[1]), 1.02))
 
 
 def main_table(bench):
@@ -140,23 +147,28 @@ def predict(bench):
     runs["bare"] = bench.peer("bare_predict", unlabelled, "model/model.ubj", "bare")
     runs["with label"] = ours(train)
     runs["8M rows"] = ours([unlabelled / "*.parquet", generated.unlabelled(3 * ROWS)])
-    bench.compare("Predicting 2M rows", runs, {"bare": (1.1, None)})
+    costs = bench.compare("Predicting 2M rows", runs, {"bare": (1.1, None)})
+    growth = costs["8M rows"].mebibytes / costs["disttrain"].mebibytes
+    print("  " + bench.verdict("memory at 8M rows, of that at 2M:", growth, 1.2))
 
 
 def shapes(bench):
     """Four times the size should cost no more than four times as much."""
+    wide, narrower = (generated.dense(20_000, 2, columns) for columns in (2000, 500))
     for title, larger, smaller in [
-        ("2,000 columns against 500", *(generated.dense(20_000, 2, n) for n in (2000, 500))),
+        ("2,000 columns against 500", wide, narrower),
         (
             "200k sparse rows of 40k features against a quarter of both",
             *(generated.sparse(5 * n, n) for n in (40_000, 10_000)),
         ),
         (
-            "50,000 categories against 12,500",
-            *(generated.many_categories(800_000, n) for n in (50_000, 12_500)),
+            "800k rows of 50,000 categories against a quarter of both",
+            *(generated.many_categories(16 * n, n) for n in (50_000, 12_500)),
         ),
     ]:
         runs = {"larger": bench.ours(larger, rounds=10), "smaller": bench.ours(smaller, rounds=10)}
+        if larger is wide:
+            runs["bare, larger"] = bench.peer("bare", wide, "bare.ubj", rounds=10)
         bench.compare(title, runs, {"smaller": (4, 4)})
 
 
@@ -192,9 +204,12 @@ def main():
     options = parser.parse_args()
     if ISOLATED not in os.environ:
         isolate()
+    missed = False
     for name in options.work or WORK:
         with tempfile.TemporaryDirectory() as folder:
-            WORK[name](Bench(Path(folder), options.repeats))
+            WORK[name](bench := Bench(Path(folder), options.repeats))
+        missed |= bench.missed
+    sys.exit("A target was missed." if missed else 0)
 
 
 if __name__ == "__main__":

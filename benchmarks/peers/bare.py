@@ -1,9 +1,10 @@
 """A fair hand-written collective: each rank's files in one array, then a QuantileDMatrix.
 
-bare.py TRAIN_FOLDER MODEL_FILE [VALIDATION_FOLDER]
+[ROUNDS=50] bare.py TRAIN_FOLDER MODEL_FILE [VALIDATION_FOLDER]
 """
 
 import multiprocessing
+import os
 import sys
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import xgboost
 
-RANKS, ROUNDS = 2, 50
+RANKS, ROUNDS = 2, int(os.environ.get("ROUNDS", "50"))
 PARAMS = {"objective": "binary:logistic", "max_depth": 6, "nthread": 1, "eval_metric": "auc"}
 
 

@@ -13,4 +13,5 @@ if __name__ == "__main__":
         # Persisted, or Dask would partition the features and the label differently.
         frame = dask.dataframe.read_parquet(sys.argv[1]).persist()
         matrix = dxgb.DaskQuantileDMatrix(client, frame.drop(columns="label"), frame["label"])
+        del frame  # so that the workers may free it
         dxgb.train(client, PARAMS, matrix, ROUNDS)["booster"].save_model(sys.argv[2])

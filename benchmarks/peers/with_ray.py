@@ -12,7 +12,9 @@ from ray.train.xgboost import XGBoostTrainer
 
 def loop(config):
     frame = train.get_dataset_shard("train").materialize().to_pandas()
-    matrix = xgboost.QuantileDMatrix(frame.drop(columns="label"), frame["label"], nthread=1)
+    label = frame.pop("label")
+    matrix = xgboost.QuantileDMatrix(frame, label, nthread=1)
+    del frame
     booster = xgboost.train(config["params"], matrix, config["rounds"])
     if train.get_context().get_world_rank() == 0:
         booster.save_model(config["model"])
