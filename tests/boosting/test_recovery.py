@@ -4,6 +4,7 @@ import re
 import signal
 
 import numpy as np
+import psutil
 import pytest
 
 from disttrain.reports import Ending
@@ -37,6 +38,21 @@ def interrupt(spec, after=5, **options):
 def resumed_after(log):
     match = re.search(r"Resuming after round (\d+)", log)
     return match and int(match[1])
+
+
+def test_an_evicted_master_that_is_stuck_in_an_all_reduce_still_saves(tmp_path):
+    spec, same = long_job(tmp_path, colsample_bytree=1, colsample_bylevel=1), {"job_id": "same"}
+    with Attempt(spec, **same) as attempt:
+        attempt.start().wait_for_step(5)
+        step = attempt.progress().step
+        attempt.signal(1, signal.SIGSTOP)
+        master = psutil.Process(attempt.processes[0].pid)
+        wait_until(lambda: master.cpu_percent(0.2) == 0, "rank 0 to wait")
+        attempt.signal(0, signal.SIGTERM)
+        assert attempt.wait([0])[0].ending is Ending.TERMINATED
+    with Attempt(spec, number=2, **same) as attempt:
+        attempt.start().wait_for_step(step + 1)
+        assert resumed_after(attempt.log()) >= step
 
 
 def test_signals_and_other_replica_counts_change_nothing(tmp_path, undisturbed):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
@@ -52,10 +53,18 @@ class Training:
         fingerprint = session.fingerprint(xgboost.__version__)
         booster, history = self._resume(session.load_checkpoint(fingerprint))
 
+        saving = threading.Lock()
+
         def save() -> None:
             session.save_checkpoint(fingerprint, lambda: _checkpoint(booster, history))
 
-        with session.watchdog.protecting():
+        def save_last() -> None:
+            if session.is_master and history.done:
+                with saving, suppress(xgboost.core.XGBoostError):
+                    save()
+
+        # Now and then, an all-reduce of XGBoost's sleeps on although its peers have gone.
+        with session.watchdog.protecting(rescue=save_last):
             try:
                 while not history.is_over(task.rounds, task.early_stopping_rounds):
                     self._boost(booster, history.done)
@@ -65,9 +74,7 @@ class Training:
                     if session.checkpoint_due:
                         save()
             except BaseException:
-                if session.is_master and history.done:
-                    with suppress(xgboost.core.XGBoostError):
-                        save()
+                save_last()
                 raise
         if task.early_stopping_rounds and history.best_round < history.done:
             log.info("Keeping round %d, the best of %d", history.best_round, history.done)

@@ -21,6 +21,7 @@ from disttrain_worker.gang.trouble import Interrupted, peer_lost
 
 TICK_SECONDS = 0.2
 SAVING_SECONDS = 25.0  # within Kubernetes' default grace period
+_STUCK_SECONDS = 2.0
 _FAREWELL = b"!"  # all that rank 0 ever sends. A pulse is a line: where the rank is stuck, if it is
 
 
@@ -34,6 +35,7 @@ class Watchdog:
         self._silence: dict[int, float] = {}
         self._waiting: Waiting | None = None
         self._place = ""
+        self._rescue: Callable[[], None] | None = None
         self._pulses: dict[int, bytes] = {}  # the last whole one, and the start of the next
         self._progress = Progress(stage="starting")
         self._selector = selectors.DefaultSelector()
@@ -69,8 +71,12 @@ class Watchdog:
         self._progress = progress
 
     @contextmanager
-    def protecting(self) -> Iterator[None]:
-        """Inside, trouble waits for the main thread to save its work. Call `check` often."""
+    def protecting(self, rescue: Callable[[], None] | None = None) -> Iterator[None]:
+        """Inside, trouble waits for the main thread to save its work. Call `check` often.
+
+        If that thread is stuck in a collective call, another saves in its place with `rescue`.
+        """
+        self._rescue = rescue
         self._unprotected.clear()
         try:
             yield
@@ -101,8 +107,16 @@ class Watchdog:
             with suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
         if trouble.ending not in (Ending.STALLED, Ending.FATAL):  # those never let it go
-            self._unprotected.wait(SAVING_SECONDS)
+            self._await_saving()
         self._end(trouble)
+
+    def _await_saving(self) -> None:
+        waiting, deadline = Waiting(_STUCK_SECONDS), time.monotonic() + SAVING_SECONDS
+        while not self._unprotected.wait(TICK_SECONDS) and time.monotonic() < deadline:
+            if self._rescue and waiting.place(TICK_SECONDS):
+                (rescuer := threading.Thread(target=self._rescue, daemon=True)).start()
+                rescuer.join(deadline - time.monotonic())
+                return
 
     def _await_first_trouble(self) -> Outcome:
         heartbeat = heartbeat_seconds(self._stall_seconds)
