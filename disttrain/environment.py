@@ -100,6 +100,11 @@ def thread_variables(threads: int) -> dict[str, str]:
     return dict.fromkeys(pools, str(threads)) | {"OMP_WAIT_POLICY": "PASSIVE"}
 
 
+def allocator_variables(spec: JobSpec) -> dict[str, str]:
+    """XGBoost gathers rows from all over its matrix, which huge pages make about 5% faster."""
+    return {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"} if spec.xgboost else {}
+
+
 def process_variables(gpus: int) -> dict[str, str]:
     """A rank is the one process of its pod, unless it runs torchrun: that starts one per GPU."""
     variables = {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1", "PET_NPROC_PER_NODE": str(gpus or 1)}

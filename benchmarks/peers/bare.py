@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import xgboost
 
@@ -17,15 +18,18 @@ PARAMS = {"objective": "binary:logistic", "max_depth": 6, "nthread": 1, "eval_me
 
 
 def shard(folder, rank):
-    files = list(map(pq.ParquetFile, sorted(Path(folder).glob("*.parquet"))[rank::RANKS]))
-    rows, width = sum(file.metadata.num_rows for file in files), files[0].metadata.num_columns - 1
+    files = sorted(Path(folder).glob("*.parquet"))[rank::RANKS]
+    footers = list(map(pq.read_metadata, files))
+    rows, width = sum(footer.num_rows for footer in footers), footers[0].num_columns - 1
     values, labels, end = np.empty((rows, width), np.float32), np.empty(rows, np.float32), 0
     for file in files:
-        table = file.read(use_threads=False)
+        table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
         start, end = end, end + table.num_rows
         columns = [column.to_numpy() for column in table.drop_columns("label")]
         np.stack(columns, axis=1, out=values[start:end])
         labels[start:end] = table["label"].to_numpy()
+        del table, columns
+        pa.default_memory_pool().release_unused()
     return values, labels
 
 

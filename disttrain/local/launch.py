@@ -14,6 +14,7 @@ from disttrain.environment import (
     OUTCOME_VARIABLE,
     WORKER_MODULE,
     RankEnvironment,
+    allocator_variables,
     process_variables,
     thread_variables,
 )
@@ -67,6 +68,7 @@ class Launch:
             "TMPDIR": str(folder / "tmp"),
         }
         variables = {
+            **allocator_variables(spec),
             **os.environ,
             # Last, so that a word means what it does in the user's shell, if it means anything.
             "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),

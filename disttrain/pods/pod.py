@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from disttrain.environment import WORKER_MODULE
+from disttrain.environment import WORKER_MODULE, allocator_variables
 from disttrain.job.gpus import gpus_in
 from disttrain.pods.gang import ATTEMPT_LABEL, RANK_LABEL, ROLE_LABEL, TRAINER, Gang
 from disttrain.pods.network import worker_naming
@@ -29,6 +29,7 @@ def build_pod(gang: Gang, rank: int) -> dict[str, Any]:
         trainer["resources"] = overlay(trainer["resources"], {"limits": limits})
     # Ours come first, so that the template's variables can refer to them and replace sizes.
     ours = identity_variables(gang, rank) + sizing_variables(pod)
+    ours += [{"name": name, "value": v} for name, v in allocator_variables(gang.job.spec).items()]
     trainer["env"] = overlay(ours, trainer.get("env", []), "env")
     if trainer.get("image") == gang.image.name and gang.image.pull_policy:
         trainer.setdefault("imagePullPolicy", gang.image.pull_policy)
