@@ -49,9 +49,9 @@ class Bench:
 
         return run
 
-    def peer(self, script, *arguments, rounds=50):
+    def peer(self, script, *arguments, **settings):
         env = os.environ | {"OMP_NUM_THREADS": "1", "RAY_USAGE_STATS_ENABLED": "0"}
-        env["ROUNDS"] = str(rounds)
+        env |= settings
         command = [PEER_PYTHON, PEERS / f"{script}.py", *arguments]
         return lambda: measure(command, cwd=self.folder, env=env)
 
@@ -92,9 +92,11 @@ class Bench:
 def main_table(bench):
     train = generated.dense(ROWS)
     runs = {"disttrain": bench.ours(train), "bare": bench.peer("bare", train, "bare.ubj")}
+    runs["bare, whole"] = bench.peer("bare", train, "whole.ubj", READ="whole")
     runs["Dask"] = bench.peer("with_dask", train, "dask.ubj")
     runs["Ray"] = bench.peer("with_ray", train, bench.folder / "ray.ubj")
-    bench.compare("2M x 28", runs, {"bare": (0.85, 0.7), "Dask": (None, 0.5), "Ray": (0.4, None)})
+    targets = dict.fromkeys(["bare", "bare, whole"], (0.85, 0.7))
+    bench.compare("2M x 28", runs, targets | {"Dask": (None, 0.5), "Ray": (0.4, None)})
     bench.test_auc("model/model.ubj", "bare.ubj", "dask.ubj", "ray.ubj")
 
 
@@ -168,7 +170,7 @@ def shapes(bench):
     ]:
         runs = {"larger": bench.ours(larger, rounds=10), "smaller": bench.ours(smaller, rounds=10)}
         if larger is wide:
-            runs["bare, larger"] = bench.peer("bare", wide, "bare.ubj", rounds=10)
+            runs["bare, larger"] = bench.peer("bare", wide, "bare.ubj", ROUNDS="10")
         bench.compare(title, runs, {"smaller": (4, 4)})
 
 

@@ -1,6 +1,8 @@
 """A fair hand-written collective: each rank's files in one array, then a QuantileDMatrix.
 
-[ROUNDS=50] bare.py TRAIN_FOLDER MODEL_FILE [VALIDATION_FOLDER]
+[ROUNDS=50] [READ=whole] bare.py TRAIN_FOLDER MODEL_FILE [VALIDATION_FOLDER]
+
+It fills the array a file at a time. READ=whole reads all files first, as most scripts do.
 """
 
 import multiprocessing
@@ -19,6 +21,10 @@ PARAMS = {"objective": "binary:logistic", "max_depth": 6, "nthread": 1, "eval_me
 
 def shard(folder, rank):
     files = sorted(Path(folder).glob("*.parquet"))[rank::RANKS]
+    if os.environ.get("READ") == "whole":
+        table = pq.read_table(files)
+        columns = [column.to_numpy() for column in table.drop_columns("label")]
+        return np.column_stack(columns), table["label"].to_numpy()
     footers = list(map(pq.read_metadata, files))
     rows, width = sum(footer.num_rows for footer in footers), footers[0].num_columns - 1
     values, labels, end = np.empty((rows, width), np.float32), np.empty(rows, np.float32), 0
