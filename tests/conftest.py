@@ -4,8 +4,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support.skips import skip_outside_ci
-
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -17,8 +15,6 @@ def public_data():
     """The folder of public data sets, which is not part of this repository."""
     default = Path(__file__).parents[2] / "shared" / "data"
     folder = Path(os.environ.get("DISTTRAIN_TEST_DATA", default))
-    if folder == Path("none"):
-        pytest.skip("DISTTRAIN_TEST_DATA is none")
     if not folder.is_dir():
-        skip_outside_ci("no public data sets; set DISTTRAIN_TEST_DATA to their folder")
+        pytest.skip("no public data sets; set DISTTRAIN_TEST_DATA to their folder")
     return folder

@@ -11,8 +11,6 @@ jobs:
     # This runner has Docker, kind, kubectl and Helm, so the cluster tests use kind.
     runs-on: ubuntu-24.04
     timeout-minutes: 45
-    env:
-      DISTTRAIN_TEST_DATA: none # the public data sets are not in the repository
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -28,8 +26,6 @@ jobs:
       fail-fast: false
       matrix:
         python: ["3.11", "3.12", "3.13"]
-    env:
-      DISTTRAIN_TEST_DATA: none
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
