@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from disttrain.errors import DataError
 from disttrain.job.partition import PartitionTask
@@ -19,6 +18,7 @@ from disttrain_worker.graph.sharding.exchange import Exchange
 from disttrain_worker.graph.sharding.sorting import shuffled
 from disttrain_worker.session import Session
 from disttrain_worker.storage import File
+from disttrain_worker.tables.batches import release_freed_memory
 
 
 class GraphSource:
@@ -45,7 +45,7 @@ class GraphSource:
                         f" all the files of {' and '.join(listing.locations)}"
                     )
             slices = tables.read_tables(self.exchange, self._graph, listings)
-        pa.default_memory_pool().release_unused()
+        release_freed_memory()
         return slices
 
     def assign(self, slices: Slices, task: PartitionTask) -> Assignment:
