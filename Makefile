@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 BIN := .venv/bin
 CLUSTER := $(BIN)/python -m tests.support.cluster_command
 
-.PHONY: demo test lint local-tests images cluster-tests cluster-up cluster-down chaos bench generate pin
+.PHONY: demo test lint local-tests images cluster-tests slow-tests cluster-up cluster-down chaos bench generate pin
 
 demo: .venv/installed-worker,submit
 	$(BIN)/disttrain run examples/iris.yaml
@@ -21,13 +21,16 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 local-tests: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal -m "not cluster"
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal -m "not cluster and not slow"
 
 images: .venv/installed-dev
 	$(CLUSTER) build
 
 cluster-tests: images
-	$(BIN)/pytest -m cluster
+	$(BIN)/pytest -m "cluster and not slow"
+
+slow-tests: .venv/installed-dev
+	$(BIN)/pytest -m slow
 
 cluster-up: .venv/installed-dev
 	$(CLUSTER) up
