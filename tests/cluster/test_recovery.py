@@ -131,10 +131,10 @@ def test_a_job_is_suspended_resized_and_resumed(space):
 def test_a_rank_that_outlives_its_attempt_reaches_nobody_in_the_next(space):
     wait_for_log(space, "stubborn", 1, "heard 1")
     old = space.pod_name("stubborn", 1)
-    container = space.get("pod", old)["status"]["containerStatuses"][0]["containerID"]
+    node, task = space.task(old)
     # Without the label the operator cannot see the pod, as if its node were cut off.
     space.kubectl("delete", "pod", old, "--grace-period=100", "--wait=false")
     space.kubectl("label", "pod", old, "disttrain.dev/job-id-")
     master = wait_for_log(space, "stubborn", 2, "heard 2\n" * 5)
     assert "heard 1" not in space.kubectl("logs", master)
-    assert container.rpartition("/")[2] in space.cluster.backend.ctr("tasks", "ls", "-q")
+    assert task in space.cluster.backend.ctr(node, "tasks", "ls", "-q")

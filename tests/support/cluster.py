@@ -21,7 +21,9 @@ IMAGES = ("operator", "worker")
 class Cluster:
     def __init__(self, backend):
         self.backend = backend
-        self.images = {}  # "operator" and "worker", as the node knows them
+        self.images = {}  # "operator" and "worker", as the nodes know them
+        # The first holds the control plane, DNS and `host_address`, and is never cut or drained.
+        self.nodes = backend.nodes
         self.env = os.environ | {"PATH": PATH, "KUBECONFIG": str(backend.kubeconfig)}
         self.operator = Namespace(self, OPERATOR_NAMESPACE)
 
@@ -71,6 +73,68 @@ class Cluster:
         finally:
             namespace.delete()
 
+    def is_ready(self, node):
+        """Whether the node is Ready, and rid of the taints that it had while it was not."""
+        found = self.operator.get("node", node)
+        ready = {c["type"]: c["status"] for c in found["status"]["conditions"]}["Ready"] == "True"
+        taints = {taint["key"].rpartition("/")[2] for taint in found["spec"].get("taints", [])}
+        return ready and not taints & {"not-ready", "unreachable"}
+
+    def wait_for_node(self, node):
+        self.operator.wait_until(lambda: self.is_ready(node), f"{node} to be ready")
+
+    @contextlib.contextmanager
+    def cut(self, node):
+        """Pull a node's cable. Its pods run on, cut off from the API server and the other nodes."""
+        assert node in self.nodes[1:], f"only {self.nodes[1:]} can be cut"
+        self.backend.set_cable(node, plugged=False)
+        try:
+            yield
+        finally:
+            self.backend.set_cable(node, plugged=True)
+            # Its status may still say Ready from before the cut, but a new heartbeat cannot.
+            last = self._heartbeat(node)
+            self.operator.wait_until(lambda: self._heartbeat(node) != last, f"word from {node}")
+            self.wait_for_node(node)
+
+    def _heartbeat(self, node):
+        return Namespace(self, "kube-node-lease").get("lease", node)["spec"]["renewTime"]
+
+    @contextlib.contextmanager
+    def drained(self, node):
+        """Enter once `kubectl drain` has emptied the node, which stays cordoned inside."""
+        assert node in self.nodes[1:], f"only {self.nodes[1:]} can be drained"
+        try:
+            self.kubectl(
+                "drain", node, "--ignore-daemonsets", "--delete-emptydir-data", "--timeout=120s"
+            )
+            yield
+        finally:
+            self.kubectl("uncordon", node)
+
+    @contextlib.contextmanager
+    def slots(self, counts):
+        """Yield a new extended resource, of which each node has its count, and the others none."""
+        resource = f"example.com/slot-{secrets.token_hex(3)}"
+        try:
+            self.set_slots(resource, counts)
+            yield resource
+        finally:
+            self.set_slots(resource, dict.fromkeys(self.nodes))
+
+    def set_slots(self, resource, counts):
+        """Change those nodes' counts. Pods that hold a slot keep it."""
+        for node, count in counts.items():
+            # The kubelet would copy the capacity to allocatable too, but up to 10 s later.
+            room = {resource: None if count is None else str(count)}
+            patch = json.dumps({"status": {"capacity": room, "allocatable": room}})
+            self.kubectl("patch", "node", node, "--subresource=status", "--type=merge", "-p", patch)
+
+    def load(self, reference):
+        """Put a built image on the nodes, unless they have it."""
+        if any(reference not in self.backend.ctr(n, "images", "ls", "-q") for n in self.nodes):
+            self.backend.load(reference)
+
     def free_port(self):
         with self.network(), socket.create_server((self.host_address, 0)) as server:
             return server.getsockname()[1]
@@ -107,7 +171,7 @@ def build_images(backend):
 def open_cluster(*, node=True, keep=False, wait=True):
     """A cluster with the chart installed. One that was already running is refreshed and left up.
 
-    Without a node, no image is built and no pod runs: start the operator as a process.
+    Without nodes, no image is built and no pod runs: start the operator as a process.
     """
     backend = choose_backend(node)
     cluster = Cluster(backend)
@@ -119,9 +183,10 @@ def open_cluster(*, node=True, keep=False, wait=True):
             raise NoClusterError("a cluster of the other sort is running; `make cluster-down` it")
         if node:
             cluster.images = build_images(backend)
-            loaded = backend.ctr("images", "ls", "-q").split()
-            for reference in set(cluster.images.values()).difference(loaded):
-                backend.load(reference)
+            for reference in cluster.images.values():
+                cluster.load(reference)
+            for name in cluster.nodes:
+                cluster.wait_for_node(name)
         cluster.install(*([] if node else ["operator.replicas=0"]), wait=wait)
         yield cluster
     finally:

@@ -6,7 +6,11 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+
+from tests.support.cluster_layers import StoredImage, link_layers
 
 ROOT = Path(__file__).parents[2]
 HOME = Path(os.environ.get("TESTCLUSTER_HOME", "/var/tmp/testcluster"))
@@ -36,12 +40,13 @@ def _succeeds(*command):
 
 
 class Bare:
-    """One node in namespaces of its own, with no route out. See cluster_bare.sh."""
+    """Three nodes in namespaces of their own, with no route out. See cluster_bare.sh."""
 
     script = Path(__file__).with_name("cluster_bare.sh")
     kubeconfig = HOME / "state" / "kubeconfig"
     volumes = HOME / "state" / "volumes"
     host_address = "10.200.0.1"
+    nodes = ("node-1", "node-2", "node-3")
 
     def obstacle(self):
         return subprocess.run([self.script, "check"], capture_output=True, text=True).stderr.strip()
@@ -60,19 +65,33 @@ class Bare:
         return _succeeds(self.script, "running")
 
     def up(self, node):
-        run(self.script, "up", *([] if node else ["--no-node"]))
+        run(self.script, "up", len(self.nodes) if node else 0)
+        if node:
+            self.load(run(self.script, "pause").strip())
 
     def down(self):
         run(self.script, "down")
 
     def load(self, reference):
-        run(self.script, "load", reference)
+        image, archive = StoredImage(HOME / "images", reference), HOME / "state" / "image.tar"
+        image.write_without_layers(archive)
+
+        def load(node):
+            link_layers(image, partial(self.ctr, node))
+            self.ctr(node, "images", "import", "--no-unpack", archive)
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(load, self.nodes))
 
     def restart_api(self):
         run(self.script, "restart-api")
 
-    def ctr(self, *arguments):
-        return run(self.script, "ctr", *arguments)
+    def set_cable(self, node, plugged):
+        run(self.script, "link", node, "up" if plugged else "down")
+
+    def ctr(self, node, *arguments):
+        address = HOME / "state" / node / "containerd.sock"
+        return run("ctr", "--address", address, "-n", "k8s.io", *arguments)
 
     @contextlib.contextmanager
     def network(self):
@@ -92,9 +111,10 @@ def _enter_network(namespace_file):
 
 
 class Kind:
-    """One kind node, with a kubeconfig of its own so that no other cluster is ever touched."""
+    """Three kind nodes, with a kubeconfig of its own so that no other cluster is ever touched."""
 
     name = "disttrain-test"
+    nodes = (f"{name}-control-plane", f"{name}-worker", f"{name}-worker2")
     kubeconfig = HOME / "kind" / "kubeconfig"
     volumes = HOME / "kind" / "volumes"
 
@@ -127,13 +147,21 @@ class Kind:
     def up(self, node):
         self.volumes.mkdir(parents=True, exist_ok=True)
         mount = {"hostPath": str(self.volumes), "containerPath": str(self.volumes)}
-        nodes = [{"role": "control-plane", "extraMounts": [mount]}]
+        roles = "control-plane", "worker", "worker"
+        nodes = [{"role": role, "extraMounts": [mount]} for role in roles]
         config = {"apiVersion": "kind.x-k8s.io/v1alpha4", "kind": "Cluster", "nodes": nodes}
         self._kind("create", "--config=-", "--wait=3m", stdin=json.dumps(config))
+        kubectl = partial(run, "kubectl", "--kubeconfig", self.kubeconfig)
+        kubectl("taint", "node", self.nodes[0], "node-role.kubernetes.io/control-plane-")
+        # Names must resolve while either of the other nodes is cut off.
+        pod = {"spec": {"nodeSelector": {"kubernetes.io/hostname": self.nodes[0]}}}
+        patch = json.dumps({"spec": {"template": pod}})
+        kubectl("--namespace=kube-system", "patch", "deployment/coredns", "-p", patch)
+        kubectl("--namespace=kube-system", "rollout", "status", "deployment/coredns")
 
     def down(self):
         if self.running():  # pods wrote these files as another user
-            self._on_node("find", self.volumes, "-mindepth", "1", "-delete")
+            self._on(self.nodes[0], "find", self.volumes, "-mindepth", "1", "-delete")
         self._kind("delete")
 
     def load(self, reference):
@@ -142,10 +170,16 @@ class Kind:
     def restart_api(self):
         ready = "kubectl --kubeconfig /etc/kubernetes/admin.conf get --raw /readyz"
         stop = "crictl stop --timeout 0 $(crictl ps --quiet --name kube-apiserver)"
-        self._on_node("sh", "-c", f"{stop} && until {ready}; do sleep 1; done")
+        self._on(self.nodes[0], "sh", "-c", f"{stop} && until {ready}; do sleep 1; done")
 
-    def ctr(self, *arguments):
-        return self._on_node("ctr", "-n", "k8s.io", *arguments)
+    def set_cable(self, node, plugged):
+        # Taking the link down would lose the node its routes.
+        for rule in ("PREROUTING", "-i"), ("POSTROUTING", "-o"):
+            change = "--delete" if plugged else "--insert"
+            self._on(node, "iptables", "-t", "mangle", change, *rule, "eth0", "-j", "DROP")
+
+    def ctr(self, node, *arguments):
+        return self._on(node, "ctr", "-n", "k8s.io", *arguments)
 
     def network(self):
         return contextlib.nullcontext()
@@ -154,8 +188,8 @@ class Kind:
         ours = ["--name", self.name, "--kubeconfig", self.kubeconfig]
         run("kind", verb, "cluster", *ours, *options, stdin=stdin)
 
-    def _on_node(self, *command):
-        return run("docker", "exec", f"{self.name}-control-plane", *command)
+    def _on(self, node, *command):
+        return run("docker", "exec", node, *command)
 
 
 def choose_backend(node=True):

@@ -1,20 +1,21 @@
 #!/usr/bin/env bash
-# A real one-node Kubernetes cluster for Linux machines with no Docker engine and no image
+# A real three-node Kubernetes cluster for Linux machines with no Docker engine and no image
 # registry: etcd, API server, controller manager, scheduler, kubelet, kube-proxy, CoreDNS and
 # containerd. Needs root. It lives in network, PID, mount and cgroup namespaces of its own, so
 # it has no route out and changes no kernel setting of the machine. Tried on Debian 12, x86-64,
 # cgroup v1. TESTCLUSTER_HOME names its folder; TESTCLUSTER_QPS lifts the rate limit of
-# Kubernetes' own controllers (20). localhost/busybox:latest is always on the node.
+# Kubernetes' own controllers (20). node-1 holds the control plane and CoreDNS. The nodes share
+# the machine's folders, so a hostPath volume acts like NFS.
 #
 #   check                    say why it cannot run on this machine, if so
 #   install                  fetch the programs (conda-forge, Debian)
 #   base                     build localhost/python-base, a stand-in for python:*-slim
 #   build NAME ARGS...       build an image (ARGS go to buildah bud) and print its reference
-#   up [--no-node]           start; --no-node leaves out the kubelet, for scale tests
+#   pause                    build the image of pods' sandboxes, and print its reference
+#   up NODES                 start node-1 to node-NODES, with no image; 0 is for scale tests
 #   running                  succeed if the cluster is up
 #   restart-api              kill the API server, and wait until it is back
-#   load IMAGE               copy a built image onto the node
-#   ctr ARGS...              talk to the node's containerd
+#   link NODE down|up        pull or restore the cable of node-2 or a later one
 #   exec CMD...              run CMD on the cluster's network, with kubectl and helm
 #   down                     stop everything and delete the cluster's state
 set -euo pipefail
@@ -26,11 +27,11 @@ NODE_IP=10.200.0.1
 export PATH=$ROOT/programs/bin:$PATH
 
 await() { # await WHAT CMD...: poll CMD for up to two minutes
-  for _ in $(seq 240); do "${@:2}" >/dev/null 2>&1 && return; sleep 0.5; done
+  for _ in $(seq 480); do "${@:2}" >/dev/null 2>&1 && return; sleep 0.25; done
   echo "$1 did not come up; see $STATE/log" >&2
   return 1
 }
-spawn() { "$@" >"$STATE/log/$1.log" 2>&1 & }
+spawn() { "$@" >"$STATE/log/$HOSTNAME-$1.log" 2>&1 & }
 images() { buildah --root "$ROOT/images" --runroot "$ROOT/images-run" --storage-driver overlay "$@"; }
 
 cmd_check() {
@@ -61,6 +62,20 @@ image_from() { # image_from TAG PATH [buildah config flags]: an image holding a 
   images commit -q --rm "$box" "$1" >/dev/null
 }
 
+reference() { # reference NAME: its latest image, tagged with the start of its id
+  local id
+  id=$(images inspect --type image --format '{{.FromImageID}}' "$1:latest") || return
+  echo "$1:${id:0:12}"
+}
+
+cmd_pause() {
+  reference localhost/pause 2>/dev/null && return
+  mkdir -p "$ROOT/pause"
+  cp /bin/busybox "$ROOT/pause/sleep"
+  image_from localhost/pause "$ROOT/pause" --cmd '/sleep 2147483647'
+  reference localhost/pause
+}
+
 cmd_base() {
   images inspect --type image localhost/python-base >/dev/null 2>&1 && return
   # Like python:*-slim: `python` and `pip` on PATH, installing under /usr/local.
@@ -78,21 +93,8 @@ cmd_build() {
   printf '[global]\ncert = %s\nfind-links = %s\n' $certs "$wheels" >"$ROOT/pip.conf"
   images bud --isolation chroot --layers --pull-never -v $certs:$certs:ro -v "$wheels:$wheels:ro" \
     -v "$ROOT/pip.conf:/etc/pip.conf:ro" --build-arg BASE_IMAGE=localhost/python-base -t "$1:latest" "${@:2}" >&2
-  local id
-  id=$(images inspect --type image --format '{{.FromImageID}}' "$1:latest")
-  echo "$1:${id:0:12}"
+  reference "$1"
 }
-
-cmd_load() { # Only the layers that the node lacks are sent, so a source change loads in seconds.
-  local layout=$STATE/layouts/${1%:*}
-  mkdir -p "$layout"
-  rm -f "$layout/index.json"
-  images push -q --disable-compression "${1%:*}:latest" "oci:$layout:$1"
-  cmd_ctr content ls -q | sed 's|^sha256:|./blobs/sha256/|' >"$layout.present"
-  tar -C "$layout" --exclude-from "$layout.present" -c . | cmd_ctr images import - >/dev/null
-}
-
-cmd_ctr() { ctr -a "$STATE/containerd.sock" -n k8s.io "$@"; }
 
 cmd_running() { grep -qa "$(basename "$SELF").boot" "/proc/$(cat "$STATE/pid" 2>/dev/null || echo 0)/cmdline" 2>/dev/null; }
 
@@ -106,34 +108,37 @@ cmd_restart-api() {
   await "the API server" cmd_exec kubectl get --raw /readyz
 }
 
-cmd_up() {
-  cmd_down
-  mkdir -p "$STATE"/{log,cni,pki,volumes}
+cmd_link() { cmd_exec ip link set "$1" "$2"; }
+
+start_machine() { # start_machine FOLDER ARGS...: run this script with ARGS in namespaces of its own
   # A child of the caller's own cgroups: pods get limits, and the caller's limits still bind.
   local controller path
   while IFS=: read -r _ controller path; do
     [[ -d /sys/fs/cgroup/${controller#name=} && -n $controller ]] || continue
-    path=/sys/fs/cgroup/${controller#name=}${path%/}/testcluster-$$
+    path=/sys/fs/cgroup/${controller#name=}${path%/}/testcluster-${1##*/}-$$
     mkdir -p "$path"
-    echo "$path" >>"$STATE/cgroups"
+    echo "$path" >>"$1/cgroups"
     [[ $controller != cpuset ]] || for f in cpus mems; do cat "$path/../cpuset.$f" >"$path/cpuset.$f"; done
+    # By default the whole cluster would get as much CPU as one busy process beside it.
+    [[ ! -e $path/cpu.shares ]] || echo 4096 >"$path/cpu.shares"
   done </proc/self/cgroup
   (
-    while read -r path; do echo $BASHPID >"$path/cgroup.procs"; done <"$STATE/cgroups"
+    while read -r path; do echo $BASHPID >"$path/cgroup.procs"; done <"$1/cgroups"
     exec setsid unshare --net --mount --uts --ipc --cgroup --pid --fork --kill-child --mount-proc \
-      tini -- "$SELF" boot "$@"
-  ) </dev/null >"$STATE/log/boot.log" 2>&1 &
-  echo $! >"$STATE/pid"
+      tini -- "$SELF" "${@:2}"
+  ) </dev/null >"$STATE/log/${1##*/}-boot.log" 2>&1 &
+  echo $! >"$1/pid"
+}
+
+cmd_up() {
+  local n
+  cmd_down
+  mkdir -p "$STATE"/{log,pki,volumes}
+  (($1 == 0)) || cmd_pause >"$STATE/pause"
+  start_machine "$STATE" boot "$1"
   await "the cluster" test -f "$STATE/kubeconfig" # which is written inside its namespaces
   await "the API server" cmd_exec kubectl get serviceaccount default
-  [[ ${1:-} == --no-node ]] && return
-  mkdir -p "$STATE/pause/bin"
-  cp /bin/busybox "$STATE/pause/bin"
-  /bin/busybox --install "$STATE/pause/bin"
-  image_from localhost/busybox:latest "$STATE/pause" --env PATH=/bin --cmd 'sleep 2147483647'
-  await containerd cmd_ctr version
-  cmd_load localhost/busybox:latest
-  await "the node" cmd_exec kubectl wait --for=condition=Ready node/node-1 --timeout=1s
+  for n in $(seq "$1"); do await "node-$n" cmd_exec kubectl get node "node-$n"; done
 }
 
 cmd_down() {
@@ -147,13 +152,15 @@ cmd_down() {
   rm -rf --one-file-system "$STATE"
 }
 
-isolate() {
-  hostname node-1
+isolate() { # isolate N NODES: node-N is 10.200.0.N on the link `lan`, with its pods in 10.244.N.0/24
+  local n
+  HOSTNAME=node-$1
+  hostname "$HOSTNAME"
   ip link set lo up
-  ip link add node0 type bridge
-  ip addr add $NODE_IP/24 dev node0
-  ip link set node0 up
-  ip route add 10.96.0.0/16 dev node0 # Services; with no default route, other addresses fail at once
+  ip addr add "10.200.0.$1/24" dev lan
+  ip link set lan up
+  ip route add 10.96.0.0/16 dev lan # Services; with no default route, other addresses fail at once
+  for n in $(seq "$2"); do ((n == $1)) || ip route add "10.244.$n.0/24" via "10.200.0.$n"; done
   sysctl -qw net.ipv4.ip_forward=1
   mount --make-rshared / # within this namespace only: unshare made every mount private first
   local dir setting
@@ -208,27 +215,30 @@ start_control_plane() {
   spawn kube-scheduler --kubeconfig=kubeconfig --leader-elect=false
 }
 
-start_node() {
+start_node() { # start_node N
+  local home=$STATE/node-$1
+  mkdir -p "$home/cni"
+  cd "$home"
   cat >cni/10-pods.conflist <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0",
-  "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/16"}}]}
+  "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.$1.0/24"}}]}
 END
   cat >containerd.toml <<END
 version = 2
-root = "$STATE/containerd"
-grpc.address = "$STATE/containerd.sock"
+root = "$home/containerd"
+grpc.address = "$home/containerd.sock"
 [plugins."io.containerd.internal.v1.opt"]
-path = "$STATE/opt"
+path = "$home/opt"
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "localhost/busybox:latest"
+sandbox_image = "$(<"$STATE/pause")"
 restrict_oom_score_adj = true
 disable_apparmor = true
-cni = { bin_dir = "/usr/lib/cni", conf_dir = "$STATE/cni" }
+cni = { bin_dir = "/usr/lib/cni", conf_dir = "$home/cni" }
 END
   cat >kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-containerRuntimeEndpoint: unix://$STATE/containerd.sock
+containerRuntimeEndpoint: unix://$home/containerd.sock
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 clusterDNS: [$NODE_IP]
@@ -237,8 +247,18 @@ resolvConf: ""
 oomScoreAdj: 0
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}
-volumePluginDir: $STATE/volume-plugins
+volumePluginDir: $home/volume-plugins
 END
+  spawn containerd --config containerd.toml
+  await containerd ctr -a containerd.sock version
+  mkdir -p /var/lib/kubelet kubelet
+  mount --bind kubelet /var/lib/kubelet
+  spawn kubelet --config=kubelet.yaml --kubeconfig=../kubeconfig --node-ip="10.200.0.$1"
+  spawn kube-proxy --kubeconfig=../kubeconfig --cluster-cidr=10.244.0.0/16 --oom-score-adj=0 \
+    --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
+}
+
+start_dns() {
   cat >Corefile <<END
 cluster.local in-addr.arpa {
   kubernetes {
@@ -254,21 +274,33 @@ cluster.local in-addr.arpa {
   }
 }
 END
-  spawn containerd --config containerd.toml
-  await containerd ctr -a containerd.sock version
-  mkdir -p /var/lib/kubelet kubelet
-  mount --bind kubelet /var/lib/kubelet
-  spawn kubelet --config=kubelet.yaml --kubeconfig=kubeconfig --node-ip=$NODE_IP
-  spawn kube-proxy --kubeconfig=kubeconfig --cluster-cidr=10.244.0.0/16 --oom-score-adj=0 \
-    --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
   spawn coredns -conf Corefile
 }
 
-cmd_boot() { # the first process inside the namespaces
+cmd_boot() { # boot NODES: the first process of node-1
+  local n
   cd "$STATE"
-  isolate
+  # A bridge without an address of its own takes one of its ports', which changes as they come.
+  ip link add lan address 02:00:0a:c8:00:01 type bridge
+  ip link add anchor master lan up type veth peer name anchor-end # it stays up with every cable pulled
+  ip link set anchor-end up
+  isolate 1 "$1"
   start_control_plane
-  [[ ${1:-} == --no-node ]] || start_node
+  for n in $(seq 2 "$1"); do
+    mkdir "node-$n"
+    start_machine "$STATE/node-$n" join "$n" "$1"
+    await "node-$n" test -e "node-$n/started"
+    ip link add "node-$n" master lan up type veth peer name lan netns "$(<"node-$n/pid")"
+  done
+  (($1 == 0)) || { start_dns; start_node 1; }
+  wait
+}
+
+cmd_join() { # join N NODES: the first process of a further node
+  touch "$STATE/node-$1/started"
+  await "the cable" ip link show lan
+  isolate "$1" "$2"
+  start_node "$1"
   wait
 }
 

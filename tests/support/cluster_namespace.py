@@ -129,9 +129,14 @@ class Namespace:
 
     def signal(self, pod, signal, container="trainer"):
         """Signal a container's main process from the node, which even PID 1 cannot ignore."""
-        statuses = self.get("pod", pod)["status"]["containerStatuses"]
-        (task,) = [status["containerID"] for status in statuses if status["name"] == container]
-        self.cluster.backend.ctr("tasks", "kill", "--signal", int(signal), task.rpartition("/")[2])
+        node, task = self.task(pod, container)
+        self.cluster.backend.ctr(node, "tasks", "kill", "--signal", int(signal), task)
+
+    def task(self, pod, container="trainer"):
+        """A container's node, and its name to that node's containerd."""
+        found = self.get("pod", pod)
+        (status,) = [s for s in found["status"]["containerStatuses"] if s["name"] == container]
+        return found["spec"]["nodeName"], status["containerID"].rpartition("/")[2]
 
     def dump(self):
         """Jobs, pods, events and logs, with the operator's."""
