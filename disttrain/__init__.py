@@ -14,6 +14,7 @@ from disttrain.errors import (
     ClusterError,
     DataError,
     DeviceError,
+    ExportError,
     GateError,
     InputChangedError,
     JobError,
@@ -49,7 +50,8 @@ else:
         if name not in _MODULES:
             raise AttributeError(f"module 'disttrain' has no attribute {name!r}")
         if _MODULES[name].startswith("disttrain_worker"):
-            import_module("disttrain.extras").require("worker", ["numpy", "pyarrow"], name)
+            extra = "predict" if _MODULES[name].endswith("prediction") else "worker"
+            import_module("disttrain.extras").require(extra, ["numpy", "pyarrow"], name)
         return getattr(import_module(_MODULES[name]), name)
 
     def __dir__():
@@ -61,6 +63,7 @@ __all__ = [
     "ClusterError",
     "DataError",
     "DeviceError",
+    "ExportError",
     "GateError",
     "InputChangedError",
     "Job",

@@ -244,6 +244,27 @@ def compare(outputs: tuple[str, ...], to: str | None, claims: Path) -> None:
     _hand_over("report.compare", locations, claims)
 
 
+@main.command()
+@click.argument("output")
+@click.option("--format", type=click.Choice(["onnx", "mlflow"]), required=True)
+@click.option("--to", metavar="PATH", required=True, help="The ONNX file, or MLflow's folder.")
+@_claims
+def export(output: str, format: str, to: str, claims: Path) -> None:
+    """Write a model in a form that other servers run.
+
+    OUTPUT is the job's `output`, or a model file. The export takes raw columns, and is written only
+    if it answers as `predict` does. It replaces nothing at PATH but an earlier export.
+    """
+    from disttrain.environment import CLAIMS_VARIABLE
+
+    (location,) = _checked([output])
+    require(format, ["numpy", "pyarrow"], f"the {format} export")
+    from disttrain import load_model
+
+    os.environ[CLAIMS_VARIABLE] = str(claims)
+    click.echo(load_model(location).export(format, to))
+
+
 def _checked(locations: Sequence[str]) -> list[str]:
     try:
         return [check_location(location, FILE_SCHEMES) for location in locations]

@@ -38,6 +38,12 @@ class OutputError(JobError):
     reason = "BadOutput"
 
 
+class ExportError(JobError):
+    """A format cannot express the model, or the export would not answer as the model does."""
+
+    reason = "ExportRefused"
+
+
 class DeviceError(JobError):
     reason = "NoGpu"
 

@@ -18,9 +18,11 @@ def wanted() -> dict[str, list[str]]:
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     project = settings["project"]
     extras = project["optional-dependencies"]
-    extras["worker"] = [line for line in extras["worker"] if not line.startswith(REPORT_ONLY)]
+    left_out = (project["name"], *REPORT_ONLY)
+    lines = extras["predict"] + extras["worker"]
+    extras["worker"] = [line for line in lines if not line.startswith(left_out)]
     images = {image: project["dependencies"] + extras[image] for image in ("operator", "worker")}
-    lines = (line for extra in FULL_IMAGE for line in extras[extra])
+    lines = [line for extra in FULL_IMAGE for line in extras[extra]]
     full = [line for line in lines if not line.startswith(project["name"])]
     return {"build": settings["build-system"]["requires"], **images, "full": full}
 

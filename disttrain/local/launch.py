@@ -25,7 +25,8 @@ from disttrain.pods.variables import allowance, expanded, fixed_variables, gpus_
 from disttrain.restarts import Restart
 
 LOOPBACK = "127.0.0.1"
-_WORKER_LIBRARIES = ("joblib", "numpy", "pyarrow", "xgboost")
+_PREDICT_LIBRARIES = ("joblib", "numpy", "pyarrow", "xgboost")
+_WORKER_LIBRARIES = (*_PREDICT_LIBRARIES, "sklearn")
 _TORCH_LIBRARIES = ("psutil", "safetensors", "torch")
 # Our worker may need a pod's whole grace period for its checkpoint; a command gets Docker's.
 _WORKER_GRACE_SECONDS, _COMMAND_GRACE_SECONDS = 30, 10
@@ -115,6 +116,8 @@ def check_runnable(spec: JobSpec) -> None:
     partition = spec.partition
     if spec.torch or spec.gnn or (partition and "pyg" in partition.export):
         require("torch", _WORKER_LIBRARIES + _TORCH_LIBRARIES, "this job")
+    elif spec.predict:
+        require("predict", _PREDICT_LIBRARIES, "this job")
     elif spec.command is None:
         require("worker", _WORKER_LIBRARIES, "this job")
     if partition and partition.method == "mincut" and not partition.assignments:

@@ -28,7 +28,7 @@ _FEW_ROWS = 16  # XGBoost scores so few sooner than it wakes its other threads
 
 
 @dataclass(frozen=True)
-class _Estimator:
+class Estimator:
     """What one of XGBoost's scikit-learn classes adds to its Booster. A bare one adds nothing."""
 
     missing: float
@@ -64,7 +64,7 @@ def open_booster(
     try:
         document = parse(content)
         booster = load_booster(content, document, location, ignored_fields)
-        estimator = _Estimator.of(document)
+        estimator = Estimator.of(document)
         ours = document["learner"]["attributes"].get(ATTRIBUTE)
         features = [] if ours else stock_features(document, location, unnamed)
         coded = {} if ours else coded_features(document, features)
@@ -134,7 +134,7 @@ def _stock_signature(features: list[Feature], classes: Classes | None) -> Signat
     return Signature.of(features, Target(problem=problem, classes=classes), text)
 
 
-def _as_trained(target: Target, objective: str, outputs: int, estimator: _Estimator) -> Target:
+def _as_trained(target: Target, objective: str, outputs: int, estimator: Estimator) -> Target:
     """The target as the objective implies it, since a function may choose that in its code."""
     known = len(target.classes or [])
     of_two_classes = {
@@ -154,7 +154,7 @@ def _as_trained(target: Target, objective: str, outputs: int, estimator: _Estima
 
 
 def _predictor(
-    booster: xgboost.Booster, learner: Document, estimator: _Estimator, classes: int
+    booster: xgboost.Booster, learner: Document, estimator: Estimator, classes: int
 ) -> Score:
     spare = 0 < classes < int(learner["learner_model_param"]["num_class"])
     margin = spare or learner["objective"]["name"] == "multi:softmax"

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,6 +57,15 @@ class Model:
         self._file, self._scorer = file, file.open(unnamed=None)
         self.signature = self._scorer.signature
         self._reader = FrameReader(self.signature)
+
+    @property
+    def file(self) -> ModelFile:
+        return self._file
+
+    @property
+    def scores_tables(self) -> bool:
+        """False for a GNN, which needs a graph."""
+        return self._scorer.score is not None
 
     @property
     def features(self) -> list[str]:
@@ -137,6 +147,16 @@ class Model:
         answer = pd.DataFrame(dict(enumerate(columns.values())), index=index, copy=False)
         answer.columns = self._answer_names.copy()
         return answer
+
+    def export(self, format: str, to: str | os.PathLike[str]) -> Path:
+        """Write the model at the path `to`, as an `onnx` file or an `mlflow` folder.
+
+        Either takes raw columns. Raises ExportError, and writes nothing, unless the export answers
+        as `predict` does. It replaces nothing but an earlier export.
+        """
+        from disttrain_worker.export import export_model
+
+        return export_model(self, format, to)
 
     @cached_property
     def _answer_names(self) -> "pd.Index":

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 import pyarrow as pa
 
 from disttrain.errors import DataError
+from disttrain.extras import require
 from disttrain.locations import Location
 from disttrain_worker.collectives import Peers
 from disttrain_worker.sources.columns import ReadRequest
@@ -55,6 +56,7 @@ def _load(location: str) -> pa.RecordBatch:
     parsed = Location.parse(location)
     if parsed.root not in DATA_SETS or parsed.path:
         raise DataError(f"{location} does not exist; the data sets are {', '.join(DATA_SETS)}")
+    require("worker", ["sklearn"], location)
     from sklearn import datasets
 
     bunch = getattr(datasets, f"load_{parsed.root}")()

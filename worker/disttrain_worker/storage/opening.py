@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from disttrain.errors import DataError, SpecError
+from disttrain.extras import require
 from disttrain.locations import Location
 from disttrain_worker.storage.bucket import PUBLIC_BUCKETS, Bucket
 from disttrain_worker.storage.local import LocalStore, is_local
@@ -20,6 +21,7 @@ _VARIABLES = {
     "oss": ("OSS_", "ALIBABA_CLOUD_"),
     "s3": ("AWS_",),
 }
+_CLIENTS = {"abfss": "obstore", "az": "obstore", "gs": "obstore", "oss": "oss2", "s3": "boto3"}
 _SENT_IN_HEADERS = ("_ACCESS_KEY_ID", "_TOKEN", "_REGION", "_ACCOUNT_NAME")
 
 _LOCAL = LocalStore()
@@ -50,6 +52,7 @@ def lists_folders_whole(location: str) -> bool:
 
 @cache
 def _object_store(scheme: str, variables: frozenset[tuple[str, str]]) -> Store:
+    require("worker", [_CLIENTS[scheme]], f"a location on {scheme}://")
     return ObjectStore(partial(_connect, scheme, dict(variables)))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 
+from disttrain.extras import require
 from disttrain.locations import Location
 from disttrain_worker.collectives import Peers
 from disttrain_worker.sources.columns import ReadRequest
@@ -19,6 +20,7 @@ class MaxComputeSource(TableSource):
         return Location.parse(location).scheme == "odps"
 
     def pin(self, locations: list[str], query: TableQuery) -> Listing:
+        require("worker", ["odps"], "a MaxCompute table")
         from disttrain_worker.sources.maxcompute.reader import start_downloads
 
         downloads, partitions = start_downloads(locations, query)
