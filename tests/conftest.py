@@ -1,13 +1,25 @@
+import compileall
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from disttrain.environment import thread_variables
+
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Before any library loads. On a busy machine, OpenMP's threads spin while they wait for each other.
+os.environ.update(thread_variables(1))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile our code."""
+    if not hasattr(session.config, "workerinput"):
+        for folder in ("disttrain", "operator", "worker", "tests/support"):
+            compileall.compile_dir(session.config.rootpath / folder, quiet=2)
 
 
 @pytest.fixture(scope="session")

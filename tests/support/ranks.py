@@ -29,7 +29,7 @@ _preloaded = []
 def preload(*modules):
     """Call it while tests are collected: the server starts with the first rank."""
     _preloaded.extend(modules)
-    _processes.set_forkserver_preload(_preloaded)
+    _processes.set_forkserver_preload([*_preloaded, "tests.support.warm_ranks"])
 
 
 preload(
