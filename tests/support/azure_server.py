@@ -10,15 +10,11 @@ import os
 import re
 import shutil
 import ssl
-import subprocess
-import time
-from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
-import pytest
-
 from tests.support.programs import from_conda, installed
+from tests.support.server_process import ServerProcess
 
 ACCOUNT, CONTAINER = "testaccount", "bucket"
 KEY = base64.b64encode(b"test-account-secret").decode()
@@ -37,35 +33,11 @@ def account_sas(permissions="rwdlac", expiry="2099-01-01T00:00:00Z"):
     return urlencode(fields | {"sig": base64.b64encode(signature)})
 
 
-class AzureServer:
+class AzureServer(ServerProcess):
     def __init__(self, root, tls=None):
         """With `tls`, a certificate and its key, it also checks Entra ID's tokens."""
-        self.root, self._tls = Path(root), tls
-
-    def __enter__(self):
-        command = [*_azurite(), "--blobHost", "127.0.0.1", "--blobPort", "0", *_OPTIONS]
-        if self._tls:
-            command += ["--oauth", "basic", "--cert", self._tls[0], "--key", self._tls[1]]
-        self.root.mkdir(parents=True, exist_ok=True)
-        with (self.root / "log").open("w") as log:
-            self._process = subprocess.Popen(
-                command,
-                cwd=self.root,
-                env={"HOME": str(self.root), "AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"},
-                stdout=log,
-                stderr=log,
-            )
-        try:
-            self.endpoint = f"{self._address()}/{ACCOUNT}"
-            self.create_container(CONTAINER)
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self._process.kill()
-        self._process.wait()
+        super().__init__(root)
+        self._tls = tls
 
     @property
     def env(self):
@@ -90,13 +62,16 @@ class AzureServer:
             request.add_header(name, value)
         build_opener(ProxyHandler({}), HTTPSHandler(context=trust)).open(request).close()
 
-    def _address(self):
-        deadline, log = time.monotonic() + 120, self.root / "log"
-        while self._process.poll() is None and time.monotonic() < deadline:
-            if found := re.search(r"listens on (\S+)\n", log.read_text()):
-                return found[1]
-            time.sleep(0.05)
-        return pytest.fail(f"Azurite did not start:\n{log.read_text()}")
+    def _start(self):
+        command = [*_azurite(), "--blobHost", "127.0.0.1", "--blobPort", "0", *_OPTIONS]
+        if self._tls:
+            command += ["--oauth", "basic", "--cert", self._tls[0], "--key", self._tls[1]]
+        env = {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"}
+        line = self._launch(
+            lambda: command, env, lambda: re.search(r"listens on (\S+)\n", self.log)
+        )
+        self.endpoint = f"{line[1]}/{ACCOUNT}"
+        self.create_container(CONTAINER)
 
 
 def _azurite():
