@@ -11,6 +11,7 @@ from disttrain.errors import DataError
 from disttrain_worker.features.values import decoded, is_text
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.sources import Shard
+from disttrain_worker.sources.batches import pack_table, unpack_table
 
 
 def whole_queries(shard: Shard, group: str, gang: Communicator) -> Shard:
@@ -81,14 +82,3 @@ def _move(table: pa.Table, owners: NDArray[np.int64], gang: Communicator) -> pa.
     return pa.concat_tables(
         [table.filter(owners == gang.rank), *map(unpack_table, filter(None, came))]
     )
-
-
-def pack_table(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return bytes(sink.getvalue())
-
-
-def unpack_table(message: bytes | memoryview) -> pa.Table:
-    return pa.ipc.open_stream(message).read_all()

@@ -71,3 +71,14 @@ def batch_of(schema: pa.Schema, columns: Sequence[pa.Array], rows: int) -> pa.Re
     if columns:
         return pa.RecordBatch.from_arrays(list(columns), schema=schema)
     return pa.RecordBatch.from_arrays([pa.nulls(rows)], names=[""]).select([])
+
+
+def pack_table(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def unpack_table(message: bytes | memoryview) -> pa.Table:
+    return pa.ipc.open_stream(message).read_all()

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from disttrain_worker.features.queries import pack_table, unpack_table
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.sources import Shard
+from disttrain_worker.sources.batches import pack_table, unpack_table
 from disttrain_worker.training.prepare import PreparedTable
 
 MOST_ROWS, MOST_BYTES = 500_000, 128 << 20
