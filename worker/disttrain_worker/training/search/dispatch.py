@@ -43,8 +43,9 @@ def apart(runtime: Runtime, study: Study | None, fit: Fitter) -> None:
         ]
         for server in servers:
             server.start()
-        # It takes a second. Loaded on first use, with the study locked, it would hold up all ranks.
-        importlib.import_module("disttrain_worker.training.search.sampling")
+        if study.plan.draws:
+            # Optuna takes a second. Loaded with the study locked, it would hold up all ranks.
+            importlib.import_module("disttrain_worker.training.search.sampling")
         answer = None
         while assignment := study.exchange(answer):
             answer = fit(assignment)

@@ -28,6 +28,10 @@ class SearchPlan:
     first: Sequence[Params] = ()  # of the first trials, which are not drawn
     base: Params = field(default_factory=dict)  # what a drawn trial has beside its draws
 
+    @property
+    def draws(self) -> bool:
+        return self.trials > len(self.first)
+
     def trial_after(self, earlier: Sequence[Trial]) -> Trial | None:
         """None if there is none, or if it waits for one that is still running."""
         number = len(earlier)

@@ -57,7 +57,7 @@ class Study:
         assert runtime.output and runtime.spec.tune
         self.trials: list[Trial] = []
         self.arrays: dict[str, NDArray[Any]] = {}  # by `rows_name` and `scores_name`
-        self._runtime, self._output, self._plan, self._code = runtime, runtime.output, plan, code
+        self._runtime, self._output, self.plan, self._code = runtime, runtime.output, plan, code
         tune = runtime.spec.tune.model_copy(update={"trials": 1})
         self._fingerprint = runtime.inputs.fingerprint_of(
             runtime.spec.model_copy(update={"tune": tune}), repr(replace(plan, trials=1)), *marks
@@ -95,7 +95,7 @@ class Study:
 
     def _next(self) -> Assignment | None:
         while not (assignment := next_assignment(self.trials, self._busy)):
-            trial = self._plan.trial_after(self.trials)
+            trial = self.plan.trial_after(self.trials)
             if trial is None or is_hopeless(self.trials):
                 return None
             self.trials.append(trial)
@@ -111,24 +111,24 @@ class Study:
         self._drop_outdone_scores()
         self._save()
         if trial.state != "running":
-            log.info("Trial %d of %d: %s", trial.number + 1, self._plan.trials, self._told(trial))
+            log.info("Trial %d of %d: %s", trial.number + 1, self.plan.trials, self._told(trial))
             self._report()
 
     def _drop_outdone_scores(self) -> None:
         wanted = {trial.number for trial in completed(self.trials)[:CONTENDERS]}
-        for trial in self.trials[len(self._plan.first) :]:
+        for trial in self.trials[len(self.plan.first) :]:
             if trial.state != "running" and trial.number not in wanted:
-                for fold in range(self._plan.folds):
+                for fold in range(self.plan.folds):
                     self.arrays.pop(scores_name(trial.number, fold), None)
 
     def _told(self, trial: Trial) -> str:
         if trial.state == "complete":
-            return f"{self._plan.metric} {self._plan.sign * trial.loss:.5g}"
+            return f"{self.plan.metric} {self.plan.sign * trial.loss:.5g}"
         error = next(filter(None, (result.error for result in trial.fitted)), None)
         return f"failed: {error}" if error else "pruned"
 
     def _report(self) -> None:
-        plan, best = self._plan, completed(self.trials)[:1]
+        plan, best = self.plan, completed(self.trials)[:1]
         ended = sum(trial.state != "running" for trial in self.trials)
         metrics = {f"best-{plan.metric}": plan.sign * trial.loss for trial in best}
         progress = Progress(stage=STAGE, step=ended, total=plan.trials, metrics=metrics)
@@ -151,7 +151,7 @@ class Study:
         if envelope is None or (saved := envelope.value)["fingerprint"] != self._fingerprint:
             return
         # A longer search has dropped scores that a shorter one needs.
-        if len(saved["trials"]) > self._plan.trials:
+        if len(saved["trials"]) > self.plan.trials:
             return
         if self._code and not self._code.has_helpers(saved["helpers"]):
             return
