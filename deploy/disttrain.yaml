@@ -1592,6 +1592,65 @@ spec:
                     oomKilled:
                       description: Whether the container was killed for want of memory.
                       type: boolean
+                    memory:
+                      description: A rank's memory, in bytes, and how far the rank had come.
+                      type: object
+                      properties:
+                        limit:
+                          description: What it may use, if it has a limit.
+                          minimum: 0
+                          type: integer
+                          maximum: 9007199254740992
+                          exclusiveMaximum: true
+                        used:
+                          description: The most that its process was seen to use, a moment before the
+                            end.
+                          minimum: 0
+                          type: integer
+                          maximum: 9007199254740992
+                          exclusiveMaximum: true
+                        need:
+                          description: The limit that it needs by its own estimate. Only built-in models
+                            on tables make one.
+                          minimum: 0
+                          type: integer
+                          maximum: 9007199254740992
+                          exclusiveMaximum: true
+                        needInMemory:
+                          description: The higher limit with which it would not read its rows from scratch
+                            disk.
+                          minimum: 0
+                          type: integer
+                          maximum: 9007199254740992
+                          exclusiveMaximum: true
+                        replicas:
+                          description: The ranks of its attempt.
+                          minimum: 0
+                          type: integer
+                          maximum: 9007199254740992
+                          exclusiveMaximum: true
+                        replicasNeeded:
+                          description: The ranks with which the present limit would do.
+                          minimum: 0
+                          type: integer
+                          maximum: 9007199254740992
+                          exclusiveMaximum: true
+                        lean:
+                          description: Whether it was already keeping as little in memory as it can.
+                          type: boolean
+                        stage:
+                          description: What it was doing, such as `loading` or `training`.
+                          maxLength: 64
+                          type: string
+                        step:
+                          description: The rounds or rows done.
+                          minimum: 0
+                          type: integer
+                          maximum: 9007199254740992
+                          exclusiveMaximum: true
+                        saved:
+                          description: Whether a function had saved a checkpoint in this attempt.
+                          type: boolean
                     logTail:
                       description: The end of the container's log.
                       type: string

@@ -18,6 +18,8 @@ OUTCOME_VARIABLE = "DISTTRAIN_OUTCOME_FILE"
 CLAIMS_VARIABLE = "DISTTRAIN_CLAIMS"
 # The bytes of memory that this rank may use. Its share of the machine when unset.
 MEMORY_VARIABLE = "DISTTRAIN_MEMORY"
+# In a local run, this rank's share of the machine's memory: nothing holds it to a limit of its own.
+MACHINE_SHARE_VARIABLE = "DISTTRAIN_MACHINE_SHARE"
 # The GPUs that this rank was given, and is to compute on. None when unset.
 GPUS_VARIABLE = "DISTTRAIN_GPUS"
 

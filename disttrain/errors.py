@@ -48,6 +48,12 @@ class DeviceError(JobError):
     reason = "NoGpu"
 
 
+class MemoryLimitError(JobError):
+    """The job cannot fit in the memory that its ranks may use, however little it keeps there."""
+
+    reason = "InsufficientMemory"
+
+
 class GateError(JobError):
     reason = "QualityGateFailed"
 

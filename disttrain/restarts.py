@@ -10,11 +10,13 @@ from enum import StrEnum
 from typing import TypeVar
 
 from disttrain.job import JobSpec
+from disttrain.memory import MemoryUse
 from disttrain.record import Record
 from disttrain.reports import Ending, Outcome, Progress
 
 MAX_HISTORY = 10
 MAX_DELAY_SECONDS = 300.0
+OOM_KILLED = "OOMKilled"
 WORKLOAD_STOPPED = "WorkloadStopped"  # in Kueue, on purpose: another attempt would undo that
 _SAVING_SECONDS = 30.0  # the lost peer may still be saving its work before it exits
 # Losing a peer can make a rank exit, abort or get SIGPIPE, but it does not cause these.
@@ -55,6 +57,7 @@ class Cause:
     message: str
     # So far only ranks that lost a peer have been seen, and the true cause may yet come in.
     provisional: bool = False
+    memory: MemoryUse | None = None  # of a rank that ran out of it
 
 
 class Restart(Record):
@@ -64,6 +67,7 @@ class Restart(Record):
     rank: int
     reason: str
     end_time: datetime
+    memory: MemoryUse | None = None
 
 
 def trim_history(history: Sequence[Item]) -> list[Item]:
@@ -112,7 +116,7 @@ def _cause_of(end: RankEnd) -> Cause:
         words = _DISRUPTIONS_IN_WORDS.get(end.disruption, f"was {end.disruption.lower()}")
         return Cause(Fault.DISRUPTION, rank, end.disruption, f"rank {rank} {words}")
     if end.oom_killed:
-        return Cause(Fault.CRASH, rank, "OOMKilled", f"rank {rank} ran out of memory")
+        return Cause(Fault.CRASH, rank, OOM_KILLED, f"rank {rank} ran out of memory")
     if outcome is None or outcome.ending is Ending.SUCCEEDED:
         return Cause(Fault.CRASH, rank, "Crashed", f"rank {rank} {_exit_in_words(end.exit_code)}")
     culprit = rank if outcome.culprit is None else outcome.culprit

@@ -4,6 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
+from disttrain.memory import MemoryUse
 from disttrain.record import Record
 from disttrain.reports import Progress, Result
 from disttrain.restarts import Fault, Restart
@@ -60,6 +61,7 @@ class BrokenAttempt(Record):
     """The exit code of the container that failed; 128 + N for signal N."""
     oom_killed: bool = False
     """Whether the container was killed for want of memory."""
+    memory: MemoryUse | None = None
     log_tail: str | None = None
     """The end of the container's log."""
     end_time: datetime

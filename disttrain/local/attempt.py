@@ -14,6 +14,8 @@ from pathlib import Path
 from disttrain.job import JobSpec
 from disttrain.local.launch import LOOPBACK, Launch
 from disttrain.local.processes import TICK_SECONDS, Clock, RankProcesses
+from disttrain.machine import oom_kills
+from disttrain.memory import MemoryUse
 from disttrain.reports import MAX_OUTCOME_BYTES, Ending, Outcome, Progress, Result
 from disttrain.restarts import Cause, RankEnd, SignsOfLife, diagnose, find_stall, settle_seconds
 from disttrain.screen.display import Display
@@ -60,7 +62,9 @@ class LocalAttempt:
         self._launch, self._processes = launch, processes
         self._clock, self._display = clock, display
         self._ranks: dict[int, _RankProcess] = {}
+        self._reports: dict[int, str] = {}  # what each rank has left in its outcome file
         self._outputs = selectors.DefaultSelector()
+        self._oom_kills = oom_kills()
 
     def start(self, number: int) -> None:
         with socket.create_server((LOOPBACK, 0)) as probe:
@@ -114,6 +118,11 @@ class LocalAttempt:
     def log_tail(self, rank: int) -> list[str]:
         return list(self._ranks[rank].log.tail) if rank in self._ranks else []
 
+    def memory_of(self, rank: int) -> MemoryUse:
+        """Its last note. A user's command leaves none."""
+        share = MemoryUse(limit=self._launch.share, replicas=self._launch.job.spec.replicas)
+        return MemoryUse.left_in(self._reports.get(rank, "")) or share
+
     def _read(self, timeout: float) -> bool:
         ready = self._outputs.select(timeout)
         now = self._clock.now()
@@ -133,11 +142,14 @@ class LocalAttempt:
 
     def _note_exit(self, rank: int, code: int) -> None:
         self.state.running.remove(rank)
-        outcome = _outcome_in(self._ranks[rank].outcome_file)
+        report = self._reports[rank] = _report_in(self._ranks[rank].outcome_file)
+        outcome = Outcome.parse(report)
         if code:
             if not self.state.ends:
                 self.state.broken_at = self._clock.now()
-            self.state.ends.append(RankEnd(rank, datetime.now(UTC), code, outcome))
+            killed = code == 128 + signal.SIGKILL and not outcome and oom_kills() > self._oom_kills
+            end = RankEnd(rank, datetime.now(UTC), code, outcome, oom_killed=killed)
+            self.state.ends.append(end)
         elif rank == 0:
             self.state.heard_at = self._clock.now()
             self.result = outcome.result if outcome else None
@@ -151,9 +163,9 @@ class LocalAttempt:
         self._display.progress(self.state.progress, now)
 
 
-def _outcome_in(file: Path) -> Outcome | None:
+def _report_in(file: Path) -> str:
     try:
         with file.open(errors="replace") as stream:
-            return Outcome.parse(stream.read(MAX_OUTCOME_BYTES))
+            return stream.read(MAX_OUTCOME_BYTES)
     except FileNotFoundError:
-        return None
+        return ""

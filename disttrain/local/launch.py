@@ -9,6 +9,7 @@ from typing import Any
 
 from disttrain.environment import (
     HOST_VARIABLE,
+    MACHINE_SHARE_VARIABLE,
     MEMORY_VARIABLE,
     WORKER_MODULE,
     RankEnvironment,
@@ -19,6 +20,7 @@ from disttrain.environment import (
 from disttrain.errors import SpecError
 from disttrain.extras import require
 from disttrain.job import Job, JobSpec
+from disttrain.machine import memory_ceiling
 from disttrain.pods import Gang, build_pod
 from disttrain.pods.templates import trainer_of, user_template
 from disttrain.pods.variables import allowance, expanded, fixed_variables, gpus_of
@@ -77,6 +79,12 @@ class Launch:
         return variables | fixed
 
     @property
+    def share(self) -> int | None:
+        """The most memory that each rank can have, swap space included."""
+        ceiling = memory_ceiling(self.memory)
+        return ceiling and ceiling // self.job.spec.replicas
+
+    @property
     def grace_seconds(self) -> float:
         default = _WORKER_GRACE_SECONDS if self.job.spec.command is None else _COMMAND_GRACE_SECONDS
         written = user_template(self.job.spec, 0)["spec"].get("terminationGracePeriodSeconds")
@@ -91,7 +99,8 @@ class Launch:
         if (cpu := allowance(pod, "cpu")) is not None:
             cores = min(cores, int(cpu))
         memory = min(memory, int(allowance(pod, "memory") or memory))
-        return thread_variables(max(1, cores)) | {MEMORY_VARIABLE: str(memory)}
+        sizes = thread_variables(max(1, cores)) | {MEMORY_VARIABLE: str(memory)}
+        return sizes | ({MACHINE_SHARE_VARIABLE: str(share)} if (share := self.share) else {})
 
     def _devices(self, rank: int, gpus: int) -> dict[str, str]:
         """With GPUs a rank sees only its own, as in a pod. Without, the ranks are one node's."""

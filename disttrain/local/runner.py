@@ -15,7 +15,8 @@ from disttrain.local.attempt import LocalAttempt, find_failure
 from disttrain.local.launch import Launch, check_runnable
 from disttrain.local.processes import TICK_SECONDS, Clock, RankProcesses, Signals
 from disttrain.machine import usable_cores, usable_memory
-from disttrain.restarts import Cause, Fault, Restart, restart_delay, trim_history
+from disttrain.oom import judge_kill
+from disttrain.restarts import OOM_KILLED, Cause, Fault, Restart, restart_delay, trim_history
 from disttrain.screen import open_display, summary
 from disttrain.screen.display import Display
 from disttrain.screen.summary import JobEnd
@@ -58,6 +59,9 @@ class _Run:
                 return JobEnd(0, text, result=attempt.result, job_id=self._launch.job_id)
             if isinstance(ending, JobEnd):
                 return ending
+            if ending.reason == OOM_KILLED:
+                use, restarts = attempt.memory_of(ending.rank), self._launch.restarts
+                ending = judge_kill(ending, job.spec, use, restarts, local=True)
             failures += ending.fault is not Fault.DISRUPTION
             delay = restart_delay(ending.fault, failures, self._policy.backoff_limit)
             if delay is None:
@@ -82,7 +86,9 @@ class _Run:
 
     def _remember(self, number: int, cause: Cause) -> None:
         now = datetime.now(UTC)
-        restart = Restart(attempt=number, rank=cause.rank, reason=cause.reason, end_time=now)
+        restart = Restart(
+            attempt=number, rank=cause.rank, reason=cause.reason, end_time=now, memory=cause.memory
+        )
         restarts = trim_history([*self._launch.restarts, restart])
         self._launch = replace(self._launch, restarts=tuple(restarts))
 

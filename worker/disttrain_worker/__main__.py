@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from disttrain.environment import HOST_VARIABLE, OUTCOME_VARIABLE, RankEnvironment
@@ -21,6 +20,8 @@ from disttrain_worker.libraries import (
     loading_problem,
     require_torch,
 )
+from disttrain_worker.runtime.memory import Allowance
+from disttrain_worker.runtime.monitor.outcome_file import write_outcome
 from disttrain_worker.runtime.rendezvous import meet, raise_open_file_limit
 from disttrain_worker.runtime.watchdog import Interrupted, Watchdog
 
@@ -59,7 +60,10 @@ def main() -> NoReturn:
 
 
 def _work(env: RankEnvironment, watchdog: Watchdog) -> Result | None:
-    host = os.environ[HOST_VARIABLE]
+    host, allowance = os.environ[HOST_VARIABLE], Allowance.of(env, watchdog)
+    allowance.check_libraries(env)
+    if allowance.lean:
+        log.info("An earlier attempt ran out of memory, so this one keeps less there")
     links = meet(env, host, lambda rank: watchdog.report(Progress(stage="meeting", awaiting=rank)))
     watchdog.watch(links.pulse)
     watchdog.report(Progress(stage="loading"))
@@ -70,7 +74,7 @@ def _work(env: RankEnvironment, watchdog: Watchdog) -> Result | None:
     from disttrain_worker.runtime.result import Usage, publish
 
     usage, gang = Usage(), Communicator(env.rank, env.world_size, links)
-    runtime = Runtime.open(env, host, gang, watchdog)
+    runtime = Runtime.open(env, host, gang, watchdog, allowance)
     output = runtime.output
     # An attempt can be lost between publishing and exiting.
     if not gang.broadcast(output is not None and output.published() is not None):
@@ -124,8 +128,7 @@ def _crash(error: BaseException) -> Outcome:
 def _end(outcome: Outcome) -> NoReturn:
     """Exit from any thread. A library's own shutdown could wait for a lost peer for ever."""
     _ending.acquire()
-    with suppress(OSError):
-        Path(os.environ[OUTCOME_VARIABLE]).write_bytes(outcome.to_bounded_json())
+    write_outcome(os.environ[OUTCOME_VARIABLE], outcome.to_bounded_json(), replace=True)
     with suppress(Exception):  # a user's code may have closed it, or put anything in its place
         sys.stdout.flush()
     os._exit(EXIT_CODES[outcome.ending])

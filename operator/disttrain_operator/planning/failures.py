@@ -15,6 +15,7 @@ from disttrain.restarts import (
 from disttrain.screen.logs import TAIL_LINES, lines_of
 from disttrain.status import BrokenAttempt, JobStatus, Phase
 from disttrain_operator.planning.attempt import Attempt
+from disttrain_operator.planning.oom import with_memory
 from disttrain_operator.planning.plans import Plan
 from disttrain_operator.planning.statuses import (
     between_attempts,
@@ -48,6 +49,7 @@ def handle_failure(attempt: Attempt, status: JobStatus) -> Plan | None:
         lost += [RankEnd(rank, now, disruption=POD_DELETED) for rank in absent]
     cause = diagnose(ends + lost) if stall is None or lost else stall
     pod = attempt.pods.get(cause.rank)
+    cause = with_memory(cause, attempt.spec, pod, status)
 
     unsettled = cause.fault is Fault.CRASH and bool(ends) and bool(alive)
     failed = (attempt.pods[end.rank] for end in ends if end.rank in attempt.pods)
@@ -102,6 +104,7 @@ def _record(attempt: Attempt, cause: Cause, pod: PodView | None, log: str | None
         node=pod.node if pod else None,
         exit_code=ended.code if ended else None,
         oom_killed=ended is not None and ended.reason == "OOMKilled",
+        memory=cause.memory,
         log_tail="\n".join(tail)[-_LOG_CHARACTERS:] if log else None,
         end_time=attempt.seen.now,
     )

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from disttrain.pods.gang import RANK_LABEL, TRAINER
 from disttrain.pods.platforms import KUEUE, QUEUE_LABEL
+from disttrain.pods.variables import memory_limit_of
 from disttrain.reports import Ending, Outcome
 from disttrain.restarts import WORKLOAD_STOPPED
 from disttrain_operator.views.objects import Raw, View, membership
@@ -142,6 +143,7 @@ class PodView(View):
     attempt: int
     rank: int
     image: str | None  # the trainer's
+    memory_limit: int | None
     node: str | None
     master_ip: str | None
     queue: str | None
@@ -174,6 +176,7 @@ class PodView(View):
             **membership(raw),
             rank=int(metadata["labels"][RANK_LABEL]),
             image=next((c.get("image") for c in spec["containers"] if c["name"] == TRAINER), None),
+            memory_limit=memory_limit_of(raw),
             node=spec.get("nodeName"),
             master_ip=_master_ip(raw),
             queue=metadata["labels"].get(QUEUE_LABEL),

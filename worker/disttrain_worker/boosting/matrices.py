@@ -25,6 +25,7 @@ FAR = np.float32(1e38)
 PAGE_BYTES = 16 << 20
 _FEW_BINS = 16
 _BASE_BYTES = 250 << 20  # the libraries, and batches on their way
+_FILLED_SHARE = 0.7  # of the rest
 _ROW_BYTES = 60  # labels, scores, gradients and row indices
 
 
@@ -69,11 +70,12 @@ class Binning:
         cell_bytes = 2 if simple and max_bin <= 256 else 7
         return cls(features, max_bin, reference, _ROW_BYTES + cell_bytes * cells / rows, memory)
 
+    def memory_for(self, rows: int, output_bytes: int = 0) -> float:
+        """With which these rows stay in memory. `output_bytes` is for classes or quantiles."""
+        return _BASE_BYTES + rows * (self.row_bytes + output_bytes) / _FILLED_SHARE
+
     def fits_in_memory(self, rows: int, reducer: Reducer, output_bytes: int = 0) -> bool:
-        """`output_bytes` is what a row takes more for the model's classes or quantiles."""
-        too_large = rows * (self.row_bytes + output_bytes) > 0.7 * max(
-            self.memory - _BASE_BYTES, PAGE_BYTES
-        )
+        too_large = self.memory_for(rows, output_bytes) > max(self.memory, _BASE_BYTES + PAGE_BYTES)
         if reducer.max(np.array([too_large], np.int64))[0]:
             log.info("The rows do not fit in memory; training reads them from scratch disk")
             return False

@@ -168,6 +168,7 @@ class JobContext(ABC):
             self._runtime.checkpoints.save(
                 self._fingerprint, lambda: pack() | {"helpers": self._function.helpers()}
             )
+        self._runtime.watchdog.note_checkpoint()
         self._stop_if_asked()
 
     def load_checkpoint(self, **holders: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from disttrain.errors import DeviceError
 from disttrain.job.tasks import USUAL_ROUNDS
 from disttrain.job.xgboost_params import OBJECTIVES, checked_params
+from disttrain.memory import quantity, rounded_up
 from disttrain.reports import Progress
 from disttrain_worker.boosting import collective
 from disttrain_worker.boosting.blending import Predictor, blend, blended_scores
@@ -152,8 +153,14 @@ class XGBoostLearner(Learner):
         binning = Binning.survey(features, shards["train"], max_bin, ring, runtime.memory)
         rows = sum(shard.num_rows for shard in shards.values())
         in_memory = binning.fits_in_memory(rows, ring, self._recipe.output_bytes)
+        whole = binning.memory_for(rows, self._recipe.output_bytes)
+        if not self._data.is_searched:
+            self._data.footprint(runtime).report(in_memory=whole)
         if not in_memory and params.get("device") == "cuda":
-            raise DeviceError("XGBoost on a GPU needs its rows in memory; add memory or replicas")
+            raise DeviceError(
+                "XGBoost on a GPU needs its rows in memory; add replicas, or set"
+                f" resources.limits.memory to {quantity(rounded_up(whole))}"
+            )
         train = binning.matrix(
             shards["train"], in_memory=in_memory, padding=self._weighting.padding
         )

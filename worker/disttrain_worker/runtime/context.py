@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from disttrain.environment import GPUS_VARIABLE, MEMORY_VARIABLE, RankEnvironment
+from disttrain.environment import GPUS_VARIABLE, RankEnvironment
 from disttrain.job import JobSpec
 from disttrain.job.length import length_field
-from disttrain.machine import usable_memory
 from disttrain_worker.publish import Output
 from disttrain_worker.runtime.checkpoints import Checkpoints
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.runtime.inputs import Inputs
+from disttrain_worker.runtime.memory import Allowance
 from disttrain_worker.runtime.rendezvous import Links
 from disttrain_worker.runtime.upload import Upload
 from disttrain_worker.runtime.watchdog import Watchdog
@@ -30,21 +30,26 @@ class Runtime:
     inputs: Inputs
     checkpoints: Checkpoints
     upload: Upload
-    memory: int  # the bytes that this rank may use
+    allowance: Allowance
     # Closing it leaves the libraries' collectives. Not after an error: that would wait for ranks
     # that may be gone.
     collectives: ExitStack = field(default_factory=ExitStack)
 
     @classmethod
-    def open(cls, env: RankEnvironment, host: str, gang: Communicator, watchdog: Watchdog) -> Self:
+    def open(
+        cls,
+        env: RankEnvironment,
+        host: str,
+        gang: Communicator,
+        watchdog: Watchdog,
+        allowance: Allowance,
+    ) -> Self:
         assert env.spec.output is not None
         output = None if env.rank else Output.claim(env.spec.output, env.job_id, env.attempt)
         inputs, length = Inputs(env.spec, gang, output), length_field(env.spec)
         checkpoints = Checkpoints(gang, output, length.value_in(env.spec) if length else 0)
         upload = Upload(gang, output)
-        # A LimitRange sets a limit that the job never names.
-        memory = int(os.environ.get(MEMORY_VARIABLE) or usable_memory(env.world_size))
-        return cls(env, host, gang, watchdog, output, inputs, checkpoints, upload, memory)
+        return cls(env, host, gang, watchdog, output, inputs, checkpoints, upload, allowance)
 
     def for_trials(self, *, alone: bool = False) -> Self:
         """One without an output, which saves nothing. With `alone`, this rank is its whole gang."""
@@ -63,6 +68,11 @@ class Runtime:
     @property
     def spec(self) -> JobSpec:
         return self.env.spec
+
+    @property
+    def memory(self) -> int:
+        """The bytes to plan with. No result may depend on them, since a lean attempt has fewer."""
+        return self.allowance.budget
 
     @property
     def gpus(self) -> int:

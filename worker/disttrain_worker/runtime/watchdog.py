@@ -65,7 +65,7 @@ class Watchdog:
         self._alarmed = threading.Event()
         self._unprotected = threading.Event()
         self._unprotected.set()
-        self._finished = False
+        self._finished = self._has_saved = False
 
     def start(self) -> None:
         # Python runs signal handlers only between the main thread's bytecodes. These two pipes
@@ -96,6 +96,15 @@ class Watchdog:
             self._progress = progress
         if self._reports_left > 0:
             self._reports_left -= 1
+            self._send_progress()
+
+    def note_memory(self, fields: dict[str, object]) -> None:
+        self._send({"memory": fields})
+
+    def note_checkpoint(self) -> None:
+        """A function that reports no steps may still get further with each attempt."""
+        if not self._has_saved:
+            self._has_saved, self._sent = True, None
             self._send_progress()
 
     @contextmanager
@@ -172,7 +181,9 @@ class Watchdog:
         with self._sending:
             if (both := (self._progress, self._latest)) != self._sent:
                 self._sent = both
-                self._send({"progress": both[0].to_line()})
+                shown = both[0]
+                position = {"stage": shown.stage, "step": shown.step, "saved": self._has_saved}
+                self._send({"progress": shown.to_line(), "position": position})
 
     def _send(self, notice: protocol.Notice, link: socket.socket | None = None) -> None:
         line = f"{json.dumps(notice)}\n".encode()

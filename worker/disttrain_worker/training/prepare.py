@@ -19,6 +19,7 @@ from disttrain_worker.metrics import Labels
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.sources import Shard
 from disttrain_worker.training.class_weights import class_weights
+from disttrain_worker.training.footprint import Footprint
 from disttrain_worker.training.inherited_table import inherited_target, with_table
 from disttrain_worker.training.parent import Parent
 from disttrain_worker.training.reading import roles_of, side_columns
@@ -94,6 +95,10 @@ class PreparedTable(Prepared):
     def with_threshold(self, threshold: float) -> Self:
         changed = super().with_threshold(threshold)
         return replace(changed, signature=self.signature.with_target(changed.target))
+
+    def footprint(self, runtime: Runtime) -> Footprint:
+        rows, classes = sum(self.own_rows.values()), len(self.target.classes or ())
+        return Footprint(runtime, rows, self.shards["train"].schema, classes)
 
     def holding_out(self) -> Self | None:
         """The training rows alone, split to find how long to train; None if they are too few."""
@@ -207,6 +212,7 @@ def prepare_table(
         numbering=numbering,
         side_columns=side_columns(data),
     ).on(tables.shards)
+    prepared.footprint(runtime).report()
     if data.class_weight is None:
         return prepared
     weights = class_weights(data.class_weight, prepared.target, prepared.labels["train"], gang)

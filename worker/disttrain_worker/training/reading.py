@@ -22,6 +22,7 @@ from disttrain_worker.sources.choosing import ChosenRows, RowChooser
 from disttrain_worker.sources.partitions import partition_names
 from disttrain_worker.sources.query import TableQuery
 from disttrain_worker.sources.text.stored_text import with_inferred_types
+from disttrain_worker.training.footprint import check_room
 
 
 def read_tables(
@@ -47,6 +48,8 @@ def read_tables(
     chosen = _choose_rows(runtime, data, listings)
     train = _open_train(data, chosen["train"], earlier, gang)
     data = _as_spelt(data, train.schema.names)
+    if not lazy:
+        check_room(runtime, data, train)
     if not (lazy or earlier or keeps_text()):  # an earlier model has settled its columns' types
         train = _with_text_read(train.materialize(), listings["train"], data, gang)
     shards, left_out = {}, Counter(filtered=sum(rows.filtered for rows in chosen.values()))

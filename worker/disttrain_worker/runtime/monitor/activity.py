@@ -72,6 +72,14 @@ def is_running(pid: int) -> bool:
     return state not in ("", "T", "t", "Z")
 
 
+def private_bytes(pid: int) -> int:
+    """The resident memory that the kernel cannot drop and read again. 0 where /proc cannot tell."""
+    with suppress(OSError):
+        _, resident, shared, *_ = map(int, (_PROC / f"{pid}/statm").read_bytes().split())
+        return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+    return 0
+
+
 def _read_counters(pid: int) -> Counters:
     family = dict(_family(pid))
     files = {name for folder in family for name in _open_files(folder)}

@@ -13,10 +13,9 @@ import sys
 import time
 from collections import deque
 from contextlib import suppress
-from pathlib import Path
 
-from disttrain_worker.runtime.monitor import protocol, stacks
-from disttrain_worker.runtime.monitor.activity import Activity, is_running
+from disttrain_worker.runtime.monitor import outcome_file, protocol, stacks
+from disttrain_worker.runtime.monitor.activity import Activity, is_running, private_bytes
 from disttrain_worker.runtime.monitor.protocol import TICK_SECONDS, Notice, Settings
 
 IDLE_TIMEOUTS = 10  # a gang may do nothing for this many stall timeouts
@@ -49,11 +48,14 @@ class Monitor:
         self._beat_at = self._sampled_at = self._active_at = 0.0
         self._heard_at: dict[int, float] = {}
         self._logged: str | None = None
+        self._peak_bytes = 0
         self._places: dict[int, str] = {}
+        self._memory: dict[str, object] = {}  # as last noted in the outcome file
 
     def run(self) -> None:
         while not (self._rank_gone or self._trouble):
             self._listen()
+            self._note_memory()
             self._sample_activity()
             self._send_heartbeat()
             if self._settings.rank == 0 and self._notices.get("met"):
@@ -115,6 +117,15 @@ class Monitor:
     def _lines(self, source: int | None, data: bytes) -> list[bytes]:
         *lines, self._partial[source] = (self._partial.get(source, b"") + data).split(b"\n")
         return lines
+
+    def _note_memory(self) -> None:
+        if "memory" not in self._notices:
+            return
+        self._peak_bytes = max(self._peak_bytes, private_bytes(self._settings.pid) >> 20 << 20)
+        memory = {**self._notices["memory"], **self._notices.get("position", {})}
+        if (memory := memory | {"used": self._peak_bytes or None}) != self._memory:
+            self._memory = memory
+            outcome_file.write_note(self._settings.outcome_file, memory)
 
     def _sample_activity(self) -> None:
         if (seconds := self._now - self._sampled_at) >= self._settings.stall_seconds:
@@ -187,8 +198,7 @@ class Monitor:
             saving = self._notices.get("protected") and self._trouble["ending"] != "Stalled"
             patience = _EXIT_SECONDS + (protocol.SAVING_SECONDS if saving else 0)
             if self._now - asked_at > patience and not self._notices.get("finished"):
-                with suppress(OSError), Path(self._settings.outcome_file).open("ab") as file:
-                    file.write(b"" if file.tell() else outcome)  # the rank's own account stands
+                outcome_file.write_outcome(self._settings.outcome_file, outcome, replace=False)
                 with suppress(OSError):
                     os.kill(self._settings.pid, signal.SIGKILL)
                 return

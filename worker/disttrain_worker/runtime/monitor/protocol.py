@@ -32,6 +32,8 @@ class Notice(TypedDict, total=False):
     """A line of JSON from the rank. The monitor's only answer is the Outcome to end with."""
 
     progress: str  # the line to log
+    memory: dict[str, object]  # fields of the MemoryUse to leave in the outcome file
+    position: dict[str, str | int | None]  # its other fields, which tell how far the rank has come
     peer: int  # comes with the socket to that rank's monitor
     met: bool  # all ranks have come
     protected: bool  # the rank would save its work before it ends
