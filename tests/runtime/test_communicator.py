@@ -30,6 +30,13 @@ def test_each_rank_gets_its_rows_in_the_order_of_their_senders(ranks, most):
         assert [*map(bytes, messages)] == [row[rank].tobytes() for row in runs]
 
 
+@pytest.mark.parametrize("source", [0, 2])
+def test_all_ranks_get_the_files_of_one(source):
+    files = [{"same": b"first", "empty": b""}, {}, {"same": b"last", "long": b"x" * BUFFER_BYTES}]
+    got = on_ranks(3, lambda gang: gang.broadcast_files(files[gang.rank], source))
+    assert got == [files[source]] * 3
+
+
 @pytest.mark.parametrize("direction", ["to", "from"])
 def test_a_rank_that_leaves_an_all_to_all_is_named(direction):
     def work(gang):

@@ -40,8 +40,7 @@ class Checkpoints:
         files = self._files(fingerprint)
         if files and is_current and not is_current(decode(files)):
             files = {}
-        names = self._gang.broadcast(list(files))
-        files = {name: self._gang.broadcast_bytes(files.get(name, b"")) for name in names}
+        files = self._gang.broadcast_files(files)
         self._due_at = time.monotonic() + INTERVAL_SECONDS
         self.resumed |= bool(files)
         return decode(files) or None

@@ -7,7 +7,7 @@ import json
 import select
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from math import prod
@@ -58,6 +58,11 @@ class Communicator:
 
     def broadcast(self, value: Any) -> Any:
         return json.loads(self.broadcast_bytes(b"" if self.rank else json.dumps(value).encode()))
+
+    def broadcast_files(self, files: Mapping[str, bytes], source: int = 0) -> dict[str, bytes]:
+        """The `files` of the rank `source`, which travel one at a time."""
+        names = json.loads(self._broadcast_from(source, json.dumps([*files]).encode()))
+        return {name: self._broadcast_from(source, files.get(name, b"")) for name in names}
 
     def sum(self, values: NDArray[Number]) -> NDArray[Number]:
         return self._reduce(values, np.add)
@@ -137,6 +142,13 @@ class Communicator:
             return rendezvous.receive_message(self._links.data[rank])
         except OSError:
             raise PeerLost(rank) from None
+
+    def _broadcast_from(self, source: int, message: bytes) -> bytes:
+        if source and self.rank == source:
+            self.send(0, message)
+        elif source and self.rank == 0:
+            message = self.receive(source)
+        return self.broadcast_bytes(message)
 
     def _reduce(self, values: NDArray[Number], combine: Callable[..., Any]) -> NDArray[Number]:
         total = values.flatten()

@@ -27,13 +27,9 @@ def refit_apart(
     for place in longest_first[gang.rank :: gang.world_size]:
         learner = kind.of_members(alone, data, [members[place]])
         Loop(learner, data, Stages(alone), members[place].rounds).run()
-        own[place] = learner.state()
-    return [_from_its_rank(own.get(place, {}), gang) for place in range(len(members))]
-
-
-def _from_its_rank(state: State, gang: Communicator) -> State:
-    """`state` is empty on all ranks but one."""
-    files = encode(state)
-    names = [name for each in gang.allgather([*files]) for name in each]
-    gathered = {name: b"".join(gang.gather_bytes(files.get(name, b""))) for name in names}
-    return decode({name: gang.broadcast_bytes(content) for name, content in gathered.items()})
+        own[place] = encode(learner.state())
+    states = {
+        place: decode(gang.broadcast_files(own.get(place, {}), source=turn % gang.world_size))
+        for turn, place in enumerate(longest_first)
+    }
+    return [states[place] for place in range(len(members))]

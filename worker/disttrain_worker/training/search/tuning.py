@@ -148,8 +148,7 @@ def _out_of_fold(
     trials: Sequence[Trial],
     study: Study | None,
 ) -> OutOfFold:
-    gang, files = runtime.gang, encode(study.arrays) if study else {}
-    files = {name: gang.broadcast_bytes(files.get(name, b"")) for name in gang.broadcast([*files])}
+    files = runtime.gang.broadcast_files(encode(study.arrays) if study else {})
     return OutOfFold.of(data, table, decode(files), _contenders(plan, trials), plan.folds)
 
 
