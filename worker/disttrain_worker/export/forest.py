@@ -100,7 +100,8 @@ class Forest:
         for feature, values in thresholds.items():
             above = np.array(sorted(values), np.float32)
             with np.errstate(over="ignore"):
-                found[feature] = [*above.tolist(), *np.nextafter(above, -np.inf).tolist()]
+                below = np.nextafter(above, -np.inf)
+            found[feature] = [*above.tolist(), *below.tolist(), -np.inf, np.inf]
         if self.linear is not None:
             found = {int(at): [-1.0, 2.5] for at in np.flatnonzero(self.linear[:-1].any(axis=1))}
         marker = [] if np.isnan(self.missing) else [self.missing]

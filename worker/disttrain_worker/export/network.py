@@ -35,5 +35,5 @@ class Network:
             if at in logged:
                 sizes = np.minimum(np.abs(values), _LARGEST_LOGARITHM)
                 values = np.copysign(np.expm1(sizes), values)
-            found[feature] = values.tolist()
+            found[feature] = [*values.tolist(), -np.inf, np.inf]
         return found

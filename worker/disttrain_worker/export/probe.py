@@ -155,7 +155,8 @@ def _numbers(kind: pa.DataType, marks: Sequence[float], rescaling: Rescaling | N
     if pa.types.is_boolean(kind):
         return pa.array([False, True])
     if pa.types.is_floating(kind):
-        return pa.array(np.clip(np.array(values, float), -FLOAT32_MAX, FLOAT32_MAX))
+        finite = np.clip(np.array(values, float), -FLOAT32_MAX, FLOAT32_MAX)
+        return pa.array([*finite, *filter(math.isinf, marks)], kind)
     if pa.types.is_decimal(kind):
         most = 10 ** min(kind.precision, 38) - 1
         ticks = _ticks(values, Fraction(10) ** kind.scale, -most, most)

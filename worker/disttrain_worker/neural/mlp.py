@@ -19,7 +19,7 @@ from disttrain_worker.features.values import FLOAT32_MAX
 
 # Mean deviation over standard deviation: 0.8 for a normal column, and less the longer its tail.
 _LONG_TAIL = 0.55
-_CLIP = 5.0  # standard deviations that a value approaches but never reaches
+CLIP = 5.0  # standard deviations that a value approaches but never reaches
 SCORED_ROWS = 4096  # at a time, which bounds the hidden layers' memory
 
 
@@ -92,7 +92,7 @@ class Scaling(Record):
         values = block[:, self.numbers].astype(np.float64)
         values[:, self.logged] = _logarithm(values[:, self.logged])
         values = (values - self.centres) * self.factors
-        values /= np.sqrt(1 + np.square(values / _CLIP))
+        values /= np.sqrt(1 + np.square(values / CLIP))
         missing = np.isnan(values)
         values[missing] = 0
         codes = np.nan_to_num(block[:, self.categories] + 1).astype(np.int32)
