@@ -1216,6 +1216,31 @@ spec:
                   message: tolerance has no effect without noWorse
                 - rule: '!has(self.atLeast) || !has(self.atMost) || self.atLeast <= self.atMost'
                   message: atLeast is above atMost, so no model could pass
+              tracking:
+                description: Records the spec, inputs, parameters, curves, metrics and trials of a training
+                  job.
+                required:
+                - mlflow
+                type: object
+                properties:
+                  mlflow:
+                    description: Logs the job as one run, at the address and with the keys in MLflow's
+                      own variables.
+                    type: object
+                    properties:
+                      experiment:
+                        description: The run's experiment, made if it is new. By default MLFLOW_EXPERIMENT_NAME,
+                          or `Default`.
+                        maxLength: 256
+                        minLength: 1
+                        pattern: \S
+                        type: string
+                      registerAs:
+                        description: Add the published model as a version of this registered model. The
+                          name has no / or :.
+                        maxLength: 256
+                        pattern: ^[^/:.\s][^/:]*$
+                        type: string
               seed:
                 description: Seeds sampling and the choice of held-out rows.
                 maximum: 2147483647
@@ -1350,6 +1375,12 @@ spec:
             - rule: '!has(self.qualityGate) || !self.qualityGate.noWorse || has(self.data) && !(has(self.xgboost)
                 && has(self.xgboost.__function__) || has(self.torch) && has(self.torch.__function__))'
               message: qualityGate.noWorse is only for a built-in model of a table
+            - rule: '!has(self.tracking) || has(self.xgboost) || has(self.torch) || has(self.gnn)'
+              message: tracking is only for an xgboost, torch or gnn task
+            - rule: '!has(self.tracking) || !has(self.tracking.mlflow.registerAs) || !has(self.gnn) &&
+                !(has(self.torch) && has(self.torch.__function__))'
+              message: tracking.mlflow.registerAs needs a model that scores rows by itself, which a gnn
+                and a torch function do not give
             - rule: '!has(self.threshold) || (has(self.data) || has(self.gnn)) && !(has(self.xgboost)
                 && has(self.xgboost.__function__) || has(self.torch) && has(self.torch.__function__))'
               message: threshold is only for a built-in model
@@ -1492,6 +1523,9 @@ spec:
             - rule: '(has(self.qualityGate) ? has(oldSelf.qualityGate) && self.qualityGate == oldSelf.qualityGate
                 : !has(oldSelf.qualityGate))'
               message: qualityGate cannot change; create a new job
+            - rule: '(has(self.tracking) ? has(oldSelf.tracking) && self.tracking == oldSelf.tracking
+                : !has(oldSelf.tracking))'
+              message: tracking cannot change; create a new job
             - rule: '(has(self.seed) ? has(oldSelf.seed) && self.seed == oldSelf.seed : !has(oldSelf.seed))'
               message: seed cannot change; create a new job
             - rule: 'oldSelf.runPolicy.suspend || (has(self.image) ? has(oldSelf.image) && self.image
@@ -1681,11 +1715,17 @@ spec:
                   awaiting:
                     description: While the ranks meet, the lowest one that has not come yet.
                     type: integer
+                  trackingUrl:
+                    description: The page of the job's MLflow run. A status has it in its own `trackingUrl`.
+                    type: string
               progressSummary:
                 description: The progress in a few characters, such as `training 40/100`.
                 type: string
               metricSummary:
                 description: The leading metric in a few characters, such as `auc=0.9275`.
+                type: string
+              trackingUrl:
+                description: The page of the job's MLflow run, from when rank 0 reports it.
                 type: string
               result:
                 description: What the job produced.
@@ -1792,6 +1832,28 @@ spec:
                         type: array
                         items:
                           type: integer
+                  tracking:
+                    description: The job's run in MLflow.
+                    required:
+                    - runId
+                    type: object
+                    properties:
+                      runId:
+                        description: The run's id.
+                        type: string
+                      url:
+                        description: The run's page, at the address that rank 0 was given.
+                        type: string
+                      modelUri:
+                        description: The version that was registered, such as `models:/churn/3`.
+                        type: string
+                      complete:
+                        description: Whether everything was logged, and the model registered if the job
+                          asked for that.
+                        type: boolean
+                      problem:
+                        description: What was not logged, and why.
+                        type: string
                   threshold:
                     description: The probability above which the model predicts the positive class, if
                       the job set one.

@@ -22,6 +22,7 @@ from disttrain.errors import (
     OutputError,
     SpecError,
     SupersededError,
+    TrackingError,
     UnavailableError,
     WaitTimeoutError,
 )
@@ -76,6 +77,7 @@ __all__ = [
     "OutputError",
     "SpecError",
     "SupersededError",
+    "TrackingError",
     "UnavailableError",
     "WaitTimeoutError",
     "fit",

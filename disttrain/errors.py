@@ -58,6 +58,12 @@ class GateError(JobError):
     reason = "QualityGateFailed"
 
 
+class TrackingError(JobError):
+    """Before training, the tracking server could not be reached or refused the job's run."""
+
+    reason = "TrackingFailed"
+
+
 class SupersededError(JobError):
     """A later attempt, or another job, has taken over the output."""
 

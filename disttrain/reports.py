@@ -46,6 +46,8 @@ class Progress(Record):
     """The latest metrics, the leading one first."""
     awaiting: int | None = None
     """While the ranks meet, the lowest one that has not come yet."""
+    tracking_url: str | None = None
+    """The page of the job's MLflow run. A status has it in its own `trackingUrl`."""
 
     def to_line(self) -> str:
         return PROGRESS_PREFIX + self.to_json()
@@ -102,6 +104,21 @@ class SearchResult(Record):
     """The number of the best trial, or those of the trials that were blended."""
 
 
+class TrackedRun(Record):
+    """The job's run in MLflow."""
+
+    run_id: str
+    """The run's id."""
+    url: str | None = None
+    """The run's page, at the address that rank 0 was given."""
+    model_uri: str | None = None
+    """The version that was registered, such as `models:/churn/3`."""
+    complete: bool = False
+    """Whether everything was logged, and the model registered if the job asked for that."""
+    problem: str | None = None
+    """What was not logged, and why."""
+
+
 class Result(Record):
     """What a finished job produced."""
 
@@ -118,6 +135,7 @@ class Result(Record):
     headline: Headline | None = None
     positive_class: PositiveClass | None = None
     search: SearchResult | None = None
+    tracking: TrackedRun | None = None
     threshold: float | None = None
     """The probability above which the model predicts the positive class, if the job set one."""
     rounds: int | None = None

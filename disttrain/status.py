@@ -97,6 +97,8 @@ class JobStatus(Record):
     """The progress in a few characters, such as `training 40/100`."""
     metric_summary: str | None = None
     """The leading metric in a few characters, such as `auc=0.9275`."""
+    tracking_url: str | None = None
+    """The page of the job's MLflow run, from when rank 0 reports it."""
     result: Result | None = None
     """What the job produced."""
     conditions: list[Condition] = []

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 CUDA_ONLY = ("cuda-", "nvidia-", "triton")
 REPORT_ONLY = ("jinja2", "matplotlib")  # no job imports them, so no image carries them
 DATABASE_ONLY = ("alembic==", "mako==", "markupsafe==", "sqlalchemy==")  # studies live in memory
-FULL_IMAGE = ("torch", "delta", "iceberg")
+FULL_IMAGE = ("torch", "delta", "iceberg", "mlflow")
 
 
 def wanted() -> dict[str, list[str]]:

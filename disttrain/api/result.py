@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from disttrain.api.terms import PythonTerms
 from disttrain.errors import JobError, OutputError, error_for
 from disttrain.locations import Location
-from disttrain.reports import Result
+from disttrain.reports import Result, TrackedRun
 from disttrain.screen.display import write
 from disttrain.screen.summary import JobEnd
 
@@ -38,6 +38,11 @@ class JobResult:
     def rows(self) -> dict[str, int]:
         """The rows read, by table, such as `rows["train"]`."""
         return self._reported.rows
+
+    @property
+    def tracking(self) -> TrackedRun | None:
+        """With `tracking`, the MLflow run's `url` and `run_id`, and the `model_uri` registered."""
+        return self._reported.tracking
 
     @cached_property
     def manifest(self) -> dict[str, Any]:

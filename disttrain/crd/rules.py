@@ -42,6 +42,7 @@ from disttrain.job.spec import (
 from disttrain.job.tasks import QUANTILES_NOT_FOR_FUNCTION
 from disttrain.job.threshold import ONE_THRESHOLD_RULE, ONLY_FOR_BUILT_IN, Threshold
 from disttrain.job.torch_task import MODEL_ONLY
+from disttrain.job.tracking import NOTHING_TO_REGISTER, ONLY_TRAINING_IS_TRACKED
 from disttrain.job.tune import (
     FUNCTION_FOLDS_NEED_ROWS,
     FUNCTION_NEEDS_GOAL,
@@ -185,6 +186,13 @@ SECTION_RULES = {
         NOTHING_TO_COMPARE: (
             "!has(self.qualityGate) || !self.qualityGate.noWorse"
             f" || has(self.data) && !({_IS_FUNCTION})"
+        ),
+        ONLY_TRAINING_IS_TRACKED: (
+            " || ".join(["!has(self.tracking)", *(f"has(self.{t})" for t in TRAINING_TASKS)])
+        ),
+        NOTHING_TO_REGISTER: (
+            "!has(self.tracking) || !has(self.tracking.mlflow.registerAs)"
+            " || !has(self.gnn) && !(has(self.torch) && has(self.torch.__function__))"
         ),
         ONLY_FOR_BUILT_IN: (
             f"!has(self.threshold) || (has(self.data) || has(self.gnn)) && !({_IS_FUNCTION})"

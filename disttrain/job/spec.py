@@ -21,6 +21,7 @@ from disttrain.job.search_space import Trainer, checked_space, with_params
 from disttrain.job.tasks import USUAL_ROUNDS, PredictTask, XGBoostTask
 from disttrain.job.threshold import ONLY_FOR_BUILT_IN, Threshold
 from disttrain.job.torch_task import USUAL_EPOCHS, TorchTask
+from disttrain.job.tracking import NOTHING_TO_REGISTER, ONLY_TRAINING_IS_TRACKED, Tracking
 from disttrain.job.tune import Space, Tune
 from disttrain.job.tune_checks import check_tune
 from disttrain.job.xgboost_params import check_fit, check_named_constraints
@@ -108,6 +109,7 @@ class JobSpec(Section):
     tune: Tune | None = None
     threshold: Threshold | None = None
     quality_gate: QualityGate | None = None
+    tracking: Tracking | None = None
     seed: int = Field(0, ge=0, le=2**31 - 1)
     """Seeds sampling and the choice of held-out rows."""
     image: str | None = Field(None, min_length=1)
@@ -207,6 +209,15 @@ class JobSpec(Section):
     def _tunable(self) -> Self:
         if self.tune:
             check_tune(self.tune, self.task, self.trainer, self.data)
+        return self
+
+    @model_validator(mode="after")
+    def _trackable(self) -> Self:
+        if self.tracking and not self.trainer:
+            raise ValueError(ONLY_TRAINING_IS_TRACKED)
+        scores_rows = self.xgboost or (self.torch and not self.function)
+        if self.tracking and self.tracking.mlflow.register_as and not scores_rows:
+            raise ValueError(NOTHING_TO_REGISTER)
         return self
 
     @property

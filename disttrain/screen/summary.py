@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from disttrain.job import Job
 from disttrain.job.metric_names import baseline_name
-from disttrain.reports import Result, SearchResult
+from disttrain.reports import Result, SearchResult, TrackedRun
 from disttrain.restarts import Cause, Fault
 from disttrain.screen.display import metrics, write
 
@@ -50,6 +50,7 @@ def success(job: Job, result: Result | None, seconds: float, restarts: int) -> s
             "search": search_in_words(result.search) if result.search else "",
             **{table: _metrics_of(result, table) for table in tables},
             "headline": _headline(result),
+            **(_tracking(result.tracking) if result.tracking else {}),
         }
     lines = [f"  {name:<10}  {value}" for name, value in facts.items() if value]
     notes = [f"  {'note':<10}  {note}" for note in (result and result.notes) or []]
@@ -65,6 +66,14 @@ def search_in_words(search: SearchResult) -> str:
     numbers = ", ".join(map(str, search.chosen))
     chosen = f"a blend of trials {numbers}" if len(search.chosen) > 1 else f"trial {numbers}"
     return f"{chosen} of {search.trials}, with {figure}"
+
+
+def _tracking(run: TrackedRun) -> dict[str, str]:
+    return {
+        "mlflow": run.url or f"run {run.run_id}",
+        "registered": run.model_uri or "",
+        "warning": run.problem or "",
+    }
 
 
 def _positive_class(result: Result) -> str:

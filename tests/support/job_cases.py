@@ -80,6 +80,8 @@ ACCEPTED = {
     ),
     "balanced classes": training(data={"classWeight": "balanced", "segments": ["country", 2]}),
     "weighted classes": training(data={"classWeight": {"yes": 5, "no": 0.5}}),
+    "tracked": training(tracking={"mlflow": {"experiment": "/a b/客户", "registerAs": "a.b-c"}}),
+    "tracked graph": graphed(gnn={}, tracking={"mlflow": {}}),
     "chosen threshold": training(threshold={"maximize": "f1"}),
     "given threshold": training(xgboost={"rounds": 5}, threshold={"value": 0.3}),
     "partition": graphed(partition={"parts": 8, "export": ["pyg", "dgl"]}),
@@ -177,6 +179,13 @@ REFUSED = {
     "empty where": (training(data={"where": ""}), "data.where"),
     "empty split": (training(data={"split": {}}), "either time or group"),
     "two splits": (training(data={"split": {"time": "t", "group": "g"}}), "either time or group"),
+    "tracked nowhere": (training(tracking={}), "tracking.mlflow"),
+    "tracked partition": (
+        graphed(partition={"parts": 2}, tracking={"mlflow": {}}),
+        "tracking is only",
+    ),
+    "registered graph": (graphed(gnn={}, tracking={"mlflow": {"registerAs": "a"}}), "scores rows"),
+    "model's name as a path": (training(tracking={"mlflow": {"registerAs": "a/b"}}), "registerAs"),
     "empty threshold": (training(threshold={}), "set exactly one of"),
     "two thresholds": (training(threshold={"value": 0.3, "recall": 0.9}), "set exactly one of"),
     "threshold of a function": (

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
@@ -26,6 +27,7 @@ from disttrain_worker.runtime.rendezvous import meet, raise_open_file_limit
 from disttrain_worker.runtime.watchdog import Interrupted, Watchdog
 
 if TYPE_CHECKING:
+    from disttrain_worker.publish import Output
     from disttrain_worker.runtime.context import Runtime
     from disttrain_worker.runtime.result import TaskResult
 
@@ -34,6 +36,7 @@ log = logging.getLogger("disttrain_worker")
 # A library may fail because a peer has died, and the watchdog may learn of that a moment later.
 LATE_NEWS_SECONDS = 1.0
 _ending = threading.Lock()
+_last_words: list[Callable[[Outcome], None]] = []  # each returns within a few seconds
 
 
 def main() -> NoReturn:
@@ -75,21 +78,44 @@ def _work(env: RankEnvironment, watchdog: Watchdog) -> Result | None:
 
     usage, gang = Usage(), Communicator(env.rank, env.world_size, links)
     runtime = Runtime.open(env, host, gang, watchdog, allowance)
-    output = runtime.output
+    output, details = runtime.output, {}
+    if output and env.spec.tracking:
+        runtime = _tracked(runtime, output)
     # An attempt can be lost between publishing and exiting.
     if not gang.broadcast(output is not None and output.published() is not None):
         gc.disable()  # a library's objects live for ever, and sweeping them slows its import
         task = _import_task(env.spec)
         gc.freeze()
         gc.enable()
-        publish(runtime, task(runtime), usage)
+        details = publish(runtime, task(runtime), usage)
     if output is None:
         gang.broadcast(None)  # no rank succeeds before the result is out
         return None
     watchdog.finish()
     gang.broadcast(None)
     output.delete_frames(env.spec.read_by_all)
-    return Result.model_validate((output.published() or {}) | {"output": env.spec.output})
+    reported = (output.published() or {}) | {"output": env.spec.output}
+    if runtime.tracker:
+        from disttrain_worker.tasks.hand_over import hand_over
+
+        watchdog.report(Progress(stage="tracking"))
+        reported["tracking"] = hand_over(runtime.tracker, output, details)
+    return Result.model_validate(reported)
+
+
+def _tracked(runtime: "Runtime", output: "Output") -> "Runtime":
+    from disttrain_worker.tracking import tracker_for
+
+    tracker = tracker_for(runtime.env)
+
+    def end_run(outcome: Outcome) -> None:
+        with runtime.watchdog.protecting():  # or the monitor would allow only three seconds
+            tracker.abort(outcome)
+
+    _last_words.append(end_run)
+    tracker.start(output)
+    runtime.watchdog.tracking_url = tracker.link.url
+    return replace(runtime, tracker=tracker)
 
 
 def _import_task(spec: JobSpec) -> "Callable[[Runtime], TaskResult]":
@@ -129,6 +155,9 @@ def _end(outcome: Outcome) -> NoReturn:
     """Exit from any thread. A library's own shutdown could wait for a lost peer for ever."""
     _ending.acquire()
     write_outcome(os.environ[OUTCOME_VARIABLE], outcome.to_bounded_json(), replace=True)
+    for tell in _last_words:
+        with suppress(Exception):
+            tell(outcome)
     with suppress(Exception):  # a user's code may have closed it, or put anything in its place
         sys.stdout.flush()
     os._exit(EXIT_CODES[outcome.ending])

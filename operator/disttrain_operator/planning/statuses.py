@@ -71,7 +71,10 @@ def between_attempts(status: JobStatus) -> JobStatus:
 
 def with_progress(status: JobStatus, reported: Progress) -> JobStatus:
     stage = clip(reported.stage, _MAX_NAME)
-    progress = Progress.model_validate(_storable(reported.model_dump()) | {"stage": stage})
+    fields = _storable(reported.model_dump(exclude={"tracking_url"}))
+    progress = Progress.model_validate(fields | {"stage": stage})
+    if reported.tracking_url:
+        status = changed(status, tracking_url=clip(reported.tracking_url))
     step, total = progress.step, progress.total
     counts = "" if step is None else f" {step}" if total is None else f" {step}/{total}"
     leading = (f"{name}={value:.4g}" for name, value in progress.metrics.items())
@@ -86,8 +89,9 @@ def with_result(status: JobStatus, reported: Result) -> JobStatus:
     table = next(filter(result.metrics.get, ("test", "validation", *result.metrics)), "")
     metrics = result.metrics.get(table, {})
     leading = as_weighted(metrics) if table in (result.unweighted_metrics or {}) else metrics
-    status = with_progress(status, Progress(stage="done", step=result.rounds, metrics=leading))
-    return changed(status, result=result)
+    url = result.tracking.url if result.tracking else None
+    done = Progress(stage="done", step=result.rounds, metrics=leading, tracking_url=url)
+    return changed(with_progress(status, done), result=result)
 
 
 def _storable(fields: dict[str, Any]) -> dict[str, Any]:

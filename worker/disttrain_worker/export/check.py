@@ -5,7 +5,8 @@ Probabilities may differ by `TOLERANCE`. Other numbers may differ by that share 
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,6 +24,21 @@ _SHOWN_COLUMNS = 3
 _SHOWN_LENGTH = 60
 
 
+@contextmanager
+def _without_drift_warnings() -> Iterator[None]:
+    """Probe rows are unlike training's on purpose."""
+
+    def silence(_: logging.LogRecord) -> bool:
+        return False
+
+    drift.log.addFilter(silence)
+    try:
+        yield
+    finally:
+        drift.log.removeFilter(silence)
+
+
+@_without_drift_warnings()
 def check_export(
     model: Model, probe: pa.Table, score: Callable[[pa.Table], pd.DataFrame], format: str
 ) -> None:
@@ -99,13 +115,4 @@ def _with_one_value_swapped(probe: pa.Table, row: int, other: int) -> pa.Table:
 
 
 def _predict(model: Model, rows: pa.Table) -> pd.DataFrame:
-    """Probe rows are unlike training's on purpose, so that is neither refused nor logged."""
-
-    def silence(_: logging.LogRecord) -> bool:
-        return False
-
-    drift.log.addFilter(silence)
-    try:
-        return model.predict(rows, allow_unseen=model.features)
-    finally:
-        drift.log.removeFilter(silence)
+    return model.predict(rows, allow_unseen=model.features)

@@ -123,7 +123,9 @@ class JobContext(ABC):
 
     def report(self, *, step: int | None = None, total: int | None = None, **metrics: Any) -> None:
         """Show rank 0's figures in the job's status; the last ones go into the manifest."""
-        self._reported.add(step, {name: float(value) for name, value in metrics.items()})
+        self._reported.add(step, values := {name: float(value) for name, value in metrics.items()})
+        if tracker := self._runtime.tracker:
+            tracker.log_report(self._reported.step, values)
         self._runtime.watchdog.report(
             Progress(stage="training", step=step, total=total, metrics=self._reported.latest)
         )

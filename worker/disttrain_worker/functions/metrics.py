@@ -49,8 +49,12 @@ class Reported:
         }
 
     @property
+    def step(self) -> int:
+        return self._calls if self._step is None else self._step
+
+    @property
     def _now(self) -> tuple[int, Mapping[str, float]]:
-        return self._calls if self._step is None else self._step, self.latest
+        return self.step, self.latest
 
 
 def evaluate(

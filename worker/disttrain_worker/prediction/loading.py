@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,9 +60,13 @@ def read_model(location: str) -> tuple[bytes, dict[str, Any]]:
         manifest = read_manifest(location)
     if manifest is None:
         return _named_file(location) if is_file else _of_kubeflows_example(location), {}
+    return published_model(location, manifest), manifest
+
+
+def published_model(location: str, manifest: Mapping[str, Any]) -> bytes:
     if manifest.get("task") not in _MODEL_FILES:
         raise DataError(f"{location} is the output of a {manifest.get('task')} job, not a model")
-    return read_published(location, manifest, _MODEL_FILES[manifest["task"]]), manifest
+    return read_published(location, manifest, _MODEL_FILES[manifest["task"]])
 
 
 def is_safetensors(content: bytes) -> bool:

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +148,12 @@ class Output:
             self._fence.write(MANIFEST, manifest.encode())
             self._published = put_in_place(self._folder, self._fence, manifest)
         self.clear()
+
+    def amend(self, details: Mapping[str, Any]) -> None:
+        """Add to the published manifest what has happened since. The files stay as they are."""
+        assert self._published
+        self._published = replace(self._published, details={**self._published.details, **details})
+        self._fence.write(MANIFEST, self._published.encode())
 
     def published(self) -> dict[str, Any] | None:
         """The manifest, if this attempt or an earlier one of this very job has published."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from disttrain.environment import GPUS_VARIABLE, RankEnvironment
 from disttrain.job import JobSpec
@@ -17,6 +17,9 @@ from disttrain_worker.runtime.memory import Allowance
 from disttrain_worker.runtime.rendezvous import Links
 from disttrain_worker.runtime.upload import Upload
 from disttrain_worker.runtime.watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from disttrain_worker.tracking.tracker import Tracker
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Runtime:
     # Closing it leaves the libraries' collectives. Not after an error: that would wait for ranks
     # that may be gone.
     collectives: ExitStack = field(default_factory=ExitStack)
+    tracker: "Tracker | None" = None  # on rank 0 of a job with `tracking`
 
     @classmethod
     def open(
@@ -59,7 +63,7 @@ class Runtime:
             gang = Communicator(0, 1, Links(self.host, attempt=""))
             runtime = replace(self, env=env, gang=gang, collectives=ExitStack())
         checkpoints, upload = Checkpoints(runtime.gang, None, 0), Upload(runtime.gang, None)
-        return replace(runtime, output=None, checkpoints=checkpoints, upload=upload)
+        return replace(runtime, output=None, checkpoints=checkpoints, upload=upload, tracker=None)
 
     def with_params(self, params: Mapping[str, Any]) -> Self:
         """With a trial's parameters written into the job's task."""

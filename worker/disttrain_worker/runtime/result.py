@@ -60,20 +60,26 @@ def reserve(runtime: Runtime, names: Sequence[str]) -> None:
     refuse_reading_own_output(runtime.spec, [*names, *replaced])
 
 
-def publish(runtime: Runtime, result: TaskResult, usage: Usage) -> None:
-    """Publish the result, if it passes the quality gate. All ranks call this together."""
+def publish(runtime: Runtime, result: TaskResult, usage: Usage) -> dict[str, Any]:
+    """Publish the result, if it passes the quality gate. All ranks call this together.
+
+    Rank 0 gets the details for the manifest, even if there was no file to publish.
+    """
     own = json.dumps({"rows": dict(result.own_rows), **usage.so_far()}).encode()
     ranks = list(map(json.loads, runtime.gang.gather_bytes(own)))
-    if runtime.output:
-        _pass_gate(runtime, runtime.output, result.details)
-    runtime.upload.deliver()
     if runtime.output is None:
-        return
+        runtime.upload.deliver()
+        return {}
+    details = _about_job(runtime, ranks) | dict(result.details)
+    _pass_gate(runtime, runtime.output, details)
+    runtime.upload.deliver()
     if files := sorted(runtime.upload.staged, key=lambda file: file.name):
-        runtime.output.publish(files, _about_job(runtime, ranks) | dict(result.details))
+        finished_at = datetime.now(UTC).isoformat(timespec="seconds")
+        runtime.output.publish(files, details | {"finishedAt": finished_at})
     else:
         log.info("The function returned no model, so none is published")
         runtime.checkpoints.discard()
+    return details
 
 
 def _pass_gate(runtime: Runtime, output: Output, details: Mapping[str, Any]) -> None:
@@ -82,8 +88,11 @@ def _pass_gate(runtime: Runtime, output: Output, details: Mapping[str, Any]) -> 
     metrics, earlier = details["metrics"], details.get("comparison", {}).get("earlier")
     table = "reported" if runtime.spec.function else gated_table(metrics)
     if objection := gate.objection(metrics, table, details.get("weighted", ()), earlier):
+        error = GateError(f"{objection}; nothing in {output.location} was replaced")
+        if runtime.tracker:
+            runtime.tracker.refuse(details, error)
         runtime.checkpoints.discard()
-        raise GateError(f"{objection}; nothing in {output.location} was replaced")
+        raise error
 
 
 def _about_job(runtime: Runtime, ranks: list[Any]) -> dict[str, Any]:
@@ -95,9 +104,9 @@ def _about_job(runtime: Runtime, ranks: list[Any]) -> dict[str, Any]:
         "attempt": env.attempt,
         "restarts": [restart.to_dict() for restart in env.restarts],
         "resumed": runtime.checkpoints.resumed,
-        "finishedAt": datetime.now(UTC).isoformat(timespec="seconds"),
         "replicas": env.world_size,
         "ranks": ranks,
         **({"qualityGate": gate.model_dump(exclude_defaults=True)} if gate else {}),
+        **({"tracking": runtime.tracker.link.to_dict()} if runtime.tracker else {}),
         **runtime.inputs.details(),
     }

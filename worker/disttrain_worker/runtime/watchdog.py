@@ -52,6 +52,7 @@ class PeerLost(Interrupted):
 class Watchdog:
     def __init__(self, rank: int, stall_seconds: int, end: Callable[[Outcome], NoReturn]) -> None:
         self.trouble: Outcome | None = None
+        self.tracking_url: str | None = None  # goes out with every report
         self._rank = rank
         self._stall_seconds = stall_seconds
         self._end = end
@@ -181,7 +182,7 @@ class Watchdog:
         with self._sending:
             if (both := (self._progress, self._latest)) != self._sent:
                 self._sent = both
-                shown = both[0]
+                shown = both[0].model_copy(update={"tracking_url": self.tracking_url})
                 position = {"stage": shown.stage, "step": shown.step, "saved": self._has_saved}
                 self._send({"progress": shown.to_line(), "position": position})
 

@@ -41,6 +41,8 @@ class Loop:
         self._best: State = {}
         self._shown: dict[str, float] = {}
         self._saving = threading.Lock()
+        # A refit's rounds would fall on those of the fit that found its length.
+        self._tracker = None if length else learner.runtime.tracker
         if state := stages.begin(learner.marks):
             self._resume(learner.upgraded(state))
 
@@ -99,6 +101,9 @@ class Loop:
         if beside is not None:
             history.train_rounds.append(history.done)
             history.train_metrics.append(beside)
+        if self._tracker:
+            self._tracker.log_round(history.done, self.table, metrics or {})
+            self._tracker.log_round(history.done, "train", beside or {})
         if self._schedule.patience and history.best_round == history.done:
             self._best = deepcopy(self.learner.snapshot())
         self._show_metrics()
@@ -169,6 +174,8 @@ class Loop:
         self._best = {name.removeprefix(_BEST): state.pop(name) for name in best}
         self.learner.restore(state)
         unit, done = self.learner.unit, self.history.done
+        if self._tracker:  # the last attempt may have saved rounds that it had not logged yet
+            self._tracker.log_curves(self.history.curves(unit, self.table))
         if self._schedule.steps == 1:
             log.info("Resuming after %s %d", unit, done + self._step)
         else:

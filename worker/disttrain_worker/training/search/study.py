@@ -113,6 +113,8 @@ class Study:
         if trial.state != "running":
             log.info("Trial %d of %d: %s", trial.number + 1, self.plan.trials, self._told(trial))
             self._report()
+        if trial.state == "complete" and (tracker := self._runtime.tracker):
+            tracker.log_trial(trial.number + 1, self.plan.metric, self.plan.sign * trial.loss)
 
     def _drop_outdone_scores(self) -> None:
         wanted = {trial.number for trial in completed(self.trials)[:CONTENDERS]}
