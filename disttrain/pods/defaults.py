@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from disttrain.errors import SpecError
 from disttrain.job import API_VERSION, KIND, Job
+from disttrain.job.quantities import parse_quantity
 from disttrain.pods.checks import check_for_cluster
 from disttrain.pods.gang import TRAINER
 from disttrain.pods.templates import TemplateShape, overlay
@@ -38,7 +39,16 @@ def parse_defaults(text: str) -> Raw:
     trainer = _trainer(defaults.get("template", {}))
     if taken := [field for field in _JOBS_OWN if field in trainer]:
         raise SpecError(f"template: the {taken[0]} of {TRAINER} would overrule each job's own")
+    if defaults.get("template", {}).get("spec", {}).get("resources"):
+        raise SpecError("template: the pod's resources would cap each job's own; use resources")
+    _check_requests(defaults.get("resources", {}))
     return defaults
+
+
+def _check_requests(resources: Raw) -> None:
+    for name, limit in resources.get("limits", {}).items():
+        if parse_quantity(resources.get("requests", {}).get(name, 0)) > parse_quantity(limit):
+            raise SpecError(f"resources: the request for {name} is over its limit")
 
 
 def with_defaults(spec: Raw, defaults: Raw | None) -> Raw:

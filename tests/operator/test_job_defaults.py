@@ -117,6 +117,8 @@ async def test_a_malformed_template_is_still_the_jobs_own_mistake():
         ({"resources": {"limits": {"memory": "lots"}}}, "resources.limits.memory"),
         ({"template": {"spec": {"restartPolicy": "Always"}}}, "must be Never"),
         ({"template": {"spec": trainer(image="x")}}, "image of trainer would overrule"),
+        ({"template": {"spec": {"resources": {"limits": {"cpu": 1}}}}}, "would cap each job's"),
+        ({"resources": {"requests": {"cpu": 2}, "limits": {"cpu": "900m"}}}, "over its limit"),
     ],
 )
 def test_bad_defaults_stop_the_operator_and_not_the_jobs(defaults, words):
