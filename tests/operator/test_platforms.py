@@ -102,6 +102,20 @@ async def test_a_default_queue_admits_whole_gangs():
     await world.running(name="second")
 
 
+@in_virtual_time
+async def test_a_job_that_is_suspended_in_its_queue_leaves_it_and_can_come_back():
+    world = World()
+    kueue = FakeKueue(world, quota=0)
+    world.submit(policy=QUEUED)
+    await world.reach("Pending", reason="Queued")
+    world.edit(policy={"suspend": True})
+    await world.assert_idle()
+    assert world.pods() == []
+    kueue.quota = 3
+    world.edit(policy={"suspend": False})
+    await world.running(attempt=2)
+
+
 def restricted_v2(plural, body):
     """OpenShift's default constraint: ids must be in the namespace's range, or are filled in."""
     if plural != "pods":

@@ -20,7 +20,9 @@ class FakeKueue:
     def stop(self, workload, reason, message="stopped"):
         target = {"type": "TerminationTarget", "status": "True", "reason": reason}
         for pod in self._groups().get(workload, []):
-            if "deletionTimestamp" not in pod["metadata"]:
+            ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+            spared = reason != "WorkloadDeleted" and (ended or pod["spec"].get("schedulingGates"))
+            if "deletionTimestamp" not in pod["metadata"] and not spared:
                 name = pod["metadata"]["name"]
                 self.nodes.report(name, bind=False, conditions=[target | {"message": message}])
                 self.api.delete_pod(name)
@@ -46,6 +48,13 @@ class FakeKueue:
             loop.call_soon(self._deleted, stored["metadata"]["name"])
         elif plural == "pods":
             loop.call_later(0.1, self._reconcile)
+            if "deletionTimestamp" in stored["metadata"] and "nodeName" not in stored["spec"]:
+                loop.call_later(20, self._collect, stored["metadata"]["name"])
+
+    def _collect(self, name):
+        """Kubernetes' pod collector fails a deleted pod with no node, which ends its group."""
+        if (pod := self.nodes.pod(name)) and pod.get("status", {}).get("phase") != "Failed":
+            self.nodes.report(name, bind=False, phase="Failed")
 
     def _deleted(self, workload):
         self.stop(workload, "WorkloadDeleted", "Workload is deleted")
