@@ -51,8 +51,10 @@ else:
         if name not in _MODULES:
             raise AttributeError(f"module 'disttrain' has no attribute {name!r}")
         if _MODULES[name].startswith("disttrain_worker"):
-            extra = "predict" if _MODULES[name].endswith("prediction") else "worker"
-            import_module("disttrain.extras").require(extra, ["numpy", "pyarrow"], name)
+            extra, modules = "worker", ["numpy", "pyarrow"]
+            if _MODULES[name].endswith("prediction"):
+                extra, modules = "predict", [*modules, "joblib", "pandas", "scipy", "xgboost"]
+            import_module("disttrain.extras").require(extra, modules, name)
         return getattr(import_module(_MODULES[name]), name)
 
     def __dir__():

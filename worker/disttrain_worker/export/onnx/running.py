@@ -1,11 +1,11 @@
 """Runs a written file on Arrow rows, filling its inputs as the manual tells a caller to."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -19,6 +19,10 @@ _BATCH_ROWS = 4096
 
 
 def score(path: Path, rows: pa.Table) -> pd.DataFrame:
+    # Unless told so before it loads, onnxruntime reports its use to its maker.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     metadata = session.get_modelmeta().custom_metadata_map
     inputs = inputs_of(Signature.parse(metadata["disttrain"]))
