@@ -84,6 +84,8 @@ class PredictTask(Section):
     """Score only the rows that meet this SQL condition, such as `day >= '2024-01-31'`."""
     keep: list[Column] = []
     """Input columns to copy next to each prediction."""
+    reasons: int = Field(0, ge=0, le=100)
+    """Write so many of each row's strongest columns, with their values and SHAP contributions."""
     allow_unseen: list[Column] = []
     """Columns that may be empty, or hold other categories or indices than in training."""
     time_zone: str | None = Field(None, min_length=1)

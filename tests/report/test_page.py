@@ -25,7 +25,13 @@ from tests.support.samples import FEATURES, job, people, saved
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # as for a layout that collapses
 
 RANKS = {"Rows per rank", "Time per rank", "Peak memory per rank"}
+TREES = {"Feature importance", "Mean contributions"}
 CLASSES = {"ROC curve", "Precision and recall", "Calibration", "Confusion matrix"}
+
+
+def general_figures(page):
+    """Without those of single columns."""
+    return {title for title in page.figures if not title.startswith("How ")}
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +41,9 @@ def page(oddly_named):
 
 def test_a_classifier(oddly_named, page):
     frame, spec = oddly_named
-    charts = {"mlogloss by round", "Feature importance"} | CLASSES
-    assert set(page.figures) == charts | RANKS
+    charts = {"mlogloss by round"} | TREES | CLASSES
+    assert general_figures(page) == charts | RANKS
+    assert "How 年龄<[$x^$] acts" in page.figures
     guesses = load_model(spec["output"]).predict(frame).prediction
     cells = [text for text in page.figures["Confusion matrix"] if text.isdigit()]
     assert cells == [str(count) for count in confusion_matrix(frame.tier, guesses).flat]
@@ -81,7 +88,7 @@ def test_predictions_with_and_without_the_label(oddly_named, tmp_path):
     assert scored["confusion"] == trained["confusion"] | {"table": "input"}
     assert [rank["rows"] for rank in scored["ranks"]] == [{"input": 750}] * 2
     page = Page.of(tmp_path / "without")
-    assert (set(page.figures), page.after("rows")) == (RANKS, "1,500")
+    assert (set(page.figures), page.after("rows")) == (RANKS | {"The scores"}, "1,500")
 
 
 @pytest.mark.parametrize(
@@ -90,9 +97,9 @@ def test_predictions_with_and_without_the_label(oddly_named, tmp_path):
         (
             {"label": "amount"},
             {},
-            {"rmse by round", "Residuals", "Calibration", "Feature importance"},
+            {"rmse by round", "Residuals", "Calibration"} | TREES,
         ),
-        ({"label": "won", "group": "query"}, {}, {"ndcg by round", "Feature importance"}),
+        ({"label": "won", "group": "query"}, {}, {"ndcg by round"} | TREES),
         (
             {"label": "amount"},
             {"xgboost": {"function": "examples/custom_objective.py:main", "rounds": 3}},
@@ -110,7 +117,7 @@ def test_other_models(tmp_path, data, task, charts):
     frame = people(300).assign(won=lambda f: (f.bought == "yes") * 1, query=lambda f: f.index // 10)
     train = saved(frame, tmp_path / "t.parquet")
     run_job(job(train, tmp_path / "o", features=FEATURES, validationFraction=0.2, **data) | task)
-    assert set(Page.of(tmp_path / "o").figures) == charts | RANKS
+    assert general_figures(Page.of(tmp_path / "o")) == charts | RANKS
     ranks = manifest(tmp_path / "o")["ranks"]
     assert sum(map(Counter, (rank["rows"] for rank in ranks)), Counter()) == Counter(
         train=240, validation=60
@@ -150,7 +157,7 @@ def test_a_vast_job_gets_a_small_page(output):
         "history": {"round": [*range(50_000)], "train": {"error": random.random(50_000).tolist()}},
     }
     page = Page(render(Published.model_validate_json(json.dumps(found))))
-    assert len(page.html.encode()) < 600_000
+    assert len(page.html.encode()) < 750_000
     assert page.figures["Feature importance"][0].endswith("1999")
     assert "(all others)" in page.figures["Confusion matrix"]
     assert "Most missed classes" in page.figures

@@ -842,6 +842,13 @@ spec:
                     items:
                       minLength: 1
                       x-kubernetes-int-or-string: true
+                  reasons:
+                    description: Write so many of each row's strongest columns, with their values and
+                      SHAP contributions.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                    default: 0
                   allowUnseen:
                     description: Columns that may be empty, or hold other categories or indices than in
                       training.

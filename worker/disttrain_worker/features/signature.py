@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from disttrain.errors import DataError
 from disttrain.record import Record
 from disttrain_worker.features.encoding import Feature
+from disttrain_worker.features.histograms import Distributions
 from disttrain_worker.features.labels import Target
 from disttrain_worker.features.profile import Profile
 
@@ -22,6 +23,7 @@ class Signature(Record):
     # The training table's Arrow schema in base64, so that text files are read as they were then.
     arrow_schema: str
     profiles: dict[str, Profile] | None = None  # by column; stock and older models have none
+    distributions: Distributions | None = None  # only a built-in learner's model has them
 
     @classmethod
     def of(
@@ -40,6 +42,9 @@ class Signature(Record):
         is_third = target.threshold is not None or any(f.parts for f in self.features)
         version = 4 if target.quantiles else 3 if is_third else 2 if changed.rescaled else 1
         return changed.model_copy(update={"format_version": version})
+
+    def with_distributions(self, distributions: Distributions | None) -> Self:
+        return self.model_copy(update={"distributions": distributions})
 
     @classmethod
     def parse(cls, text: str) -> Self:

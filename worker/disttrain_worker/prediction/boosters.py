@@ -19,6 +19,7 @@ from disttrain_worker.boosting.origin import remove_origin
 from disttrain_worker.features.encoding import Block, Feature
 from disttrain_worker.features.labels import Classes, Target
 from disttrain_worker.features.signature import Signature
+from disttrain_worker.prediction.contributions import booster_explainer
 from disttrain_worker.prediction.documents import Document, forest_of, parse
 from disttrain_worker.prediction.releases import load_booster, release_of
 from disttrain_worker.prediction.stock import check_codes, coded_features, stock_features
@@ -96,15 +97,19 @@ def open_booster(
         scores = predict(block).reshape(-1, outputs) if target.quantiles else predict(block)
         return target.restored(np.sort(scores) if in_order else scores)
 
+    signature = signature.model_copy(update={"target": target})
     gain = learner["objective"].get("lambdarank_param", {}).get("ndcg_exp_gain")
     return Scorer(
         "XGBoost",
-        signature.model_copy(update={"target": target}),
+        signature,
         lambda: load_booster(content, parse(content), location, ignored_fields),
         score,
         lambda: _importances(booster, learner, estimator.rounds, signature.features),
         exponential_gain=gain != "0",
         outputs=outputs,
+        explainer=lambda: booster_explainer(
+            booster, signature, rounds=estimator.rounds, missing=estimator.missing
+        ),
     )
 
 

@@ -14,6 +14,11 @@ Document: TypeAlias = dict[str, Any]
 
 _NUMBERS = dict(zip(b"iUIlLdD", (struct.Struct(f">{code}") for code in "bBhiqfd"), strict=True))
 _CONSTANTS = {ord("Z"): None, ord("T"): True, ord("F"): False}
+_ARRAYS = {
+    np.dtype(number.format).str[1:]: (bytes([marker]), np.dtype(number.format))
+    for marker, number in _NUMBERS.items()
+}
+_long = _NUMBERS[ord("L")].pack
 
 
 def parse(content: bytes) -> Document:
@@ -30,6 +35,22 @@ def parse(content: bytes) -> Document:
 
 def to_json(document: Document) -> bytes:
     return json.dumps(document, ensure_ascii=False, default=lambda array: array.tolist()).encode()
+
+
+def to_ubjson(value: Any) -> bytes:
+    """The reverse of `parse`, for a document whose only fractions are in NumPy's arrays."""
+    if isinstance(value, np.ndarray):
+        marker, kind = _ARRAYS[value.dtype.str[1:]]
+        return b"[$%b#L%b%b" % (marker, _long(len(value)), value.astype(kind).tobytes())
+    if isinstance(value, dict):
+        return b"{%b}" % b"".join(_key(key) + to_ubjson(member) for key, member in value.items())
+    if isinstance(value, list):
+        return b"[%b]" % b"".join(map(to_ubjson, value))
+    return b"S" + _key(value) if isinstance(value, str) else b"L" + _long(value)
+
+
+def _key(text: str) -> bytes:
+    return b"L" + _long(len(encoded := text.encode())) + encoded
 
 
 def forest_of(document: Document) -> Document:

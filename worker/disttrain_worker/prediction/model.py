@@ -1,23 +1,25 @@
 """A trained model for use from Python: it takes raw columns and answers in the original labels."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from disttrain.errors import SpecError
 from disttrain_worker.collectives import Alone
 from disttrain_worker.features.drift import DriftCheck
-from disttrain_worker.features.encoding import encode
+from disttrain_worker.features.encoding import Block, encode
 from disttrain_worker.features.labels import Classes
 from disttrain_worker.prediction.frames import FrameReader
 from disttrain_worker.prediction.loading import ModelFile, read_model
 from disttrain_worker.prediction.options import PredictOptions
 from disttrain_worker.sources.batches import rebatch
+from disttrain_worker.training.explainer import Explainer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -130,23 +132,71 @@ class Model:
         import pandas as pd
 
         options = PredictOptions.of(allow_unseen, time_zone, csv)
-        score, signature = self._scorer.for_tables(), self.signature.in_zone(time_zone)
-        rows, index = self._reader.read(frame, options.csv)
-        drift, scores, start = DriftCheck(signature), [], 0
-        for batch in rebatch([rows]):
-            block = encode(signature.features, batch, self._reader, start)
-            drift.see(batch, block, is_whole_table=batch.num_rows == rows.num_rows)
-            scores.append(score(block))
-            start += batch.num_rows
-        drift.check(Alone(), "the frame", options.allow_unseen, "`allow_unseen`")
+        scores, index = self._each_block(self._scorer.for_tables(), frame, options, time_zone)
         columns = self._scorer.columns(
             np.concatenate(scores) if scores else self._scorer.no_scores(), self._labels
         )
         # pandas takes longer to index new names than to build the rest of a short frame.
-        index = pd.RangeIndex(start) if index is None else index
         answer = pd.DataFrame(dict(enumerate(columns.values())), index=index, copy=False)
         answer.columns = self._answer_names.copy()
         return answer
+
+    def explain(
+        self,
+        frame: Any,
+        *,
+        output: object = None,
+        allow_unseen: Sequence[str] = (),
+        time_zone: str | None = None,
+        csv: Mapping[str, Any] | None = None,
+    ) -> "pd.DataFrame":
+        """A pandas frame of SHAP contributions: one for each of `features`, and the `baseline`.
+
+        A row adds up to its margin: the positive class's log-odds, the predicted class's logit,
+        or the predicted value before any link function. `output` names another class, a
+        quantile's level, or the index of one of several outputs. The rest is as for `predict`.
+        Raises SpecError unless it is an XGBoost model.
+        """
+        import pandas as pd
+
+        explainer, options = self._explainer, PredictOptions.of(allow_unseen, time_zone, csv)
+        explainer.index_of(output)  # refuses a wrong one, even for no rows
+
+        def explain(block: Block) -> NDArray[Any]:
+            return np.concatenate([*explainer.in_pieces(block, output)])
+
+        found, index = self._each_block(explain, frame, options, time_zone)
+        baseline = "baseline"
+        while baseline in explainer.columns:
+            baseline += "_"
+        names = [*explainer.columns, baseline]
+        values = np.concatenate([np.empty((0, len(names))), *found])
+        return pd.DataFrame(values, index=index, columns=names, copy=False)
+
+    def _each_block(
+        self,
+        answer: Callable[[Block], NDArray[Any]],
+        frame: Any,
+        options: PredictOptions,
+        time_zone: str | None,
+    ) -> tuple[list[NDArray[Any]], "pd.Index"]:
+        """The answer for each block of the encoded rows, and an index for all of them."""
+        import pandas as pd
+
+        signature = self.signature.in_zone(time_zone)
+        rows, index = self._reader.read(frame, options.csv)
+        drift, answers, start = DriftCheck(signature), [], 0
+        for batch in rebatch([rows]):
+            block = encode(signature.features, batch, self._reader, start)
+            drift.see(batch, block, is_whole_table=batch.num_rows == rows.num_rows)
+            answers.append(answer(block))
+            start += batch.num_rows
+        drift.check(Alone(), "the frame", options.allow_unseen, "`allow_unseen`")
+        return answers, pd.RangeIndex(start) if index is None else index
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return self._scorer.for_reasons()
 
     def export(self, format: str, to: str | os.PathLike[str]) -> Path:
         """Write the model at the path `to`, as an `onnx` file or an `mlflow` folder.

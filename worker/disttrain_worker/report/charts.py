@@ -145,11 +145,7 @@ def estimates(
         axes.plot(value, place, "o", color=colour)
     places = range(len(names))
     axes.plot(np.array(baselines, float), places, "|", color=INK, ms=14)
-    axes.set_yticks(places, [label(name, 24) for name in names], color=INK)
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.grid(axis="x")
-    axes.grid(False, axis="y")
+    _name_rows(axes, names, 24)
 
 
 def search_progress(
@@ -215,6 +211,40 @@ def league(axes: Axes, names: Sequence[str], values: Sequence[float], notes: Seq
     axes.set(xticks=[], xlim=(0, max(values) * 1.15 or 1), ylim=(len(names) - 0.4, -0.6))
     axes.grid(False)
     axes.spines["bottom"].set_visible(False)
+
+
+def signed_bars(
+    axes: Axes, names: Sequence[str], values: Sequence[float], spreads: Sequence[float]
+) -> None:
+    """A bar from 0 for each name, the first at the top, with a line for its spread."""
+    colours = [COLOURS[value < 0] for value in values]
+    line = {"ecolor": INK, "elinewidth": 0.8}
+    axes.barh(range(len(names)), values, 0.68, xerr=spreads, color=colours, error_kw=line)
+    axes.axvline(0, color=INK, linewidth=0.8)
+    axes.use_sticky_edges = False
+    _name_rows(axes, names)
+
+
+def paired_shares(axes: Axes, names: Sequence[str], series: Mapping[str, Sequence[float]]) -> None:
+    """Two bars for each name, the first in grey."""
+    places = np.arange(len(names))
+    handles = [
+        axes.barh(places + shift, shares, 0.36, color=colour)
+        for shares, shift, colour in zip(
+            series.values(), (-0.19, 0.19), (COLOURS[-1], COLOURS[0]), strict=True
+        )
+    ]
+    _legend(axes, handles, list(series))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.3g}%"))
+    _name_rows(axes, names)
+
+
+def _name_rows(axes: Axes, names: Sequence[str], width: int = 42) -> None:
+    axes.set_yticks(range(len(names)), [label(name, width) for name in names], color=INK)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.grid(axis="x")
+    axes.grid(False, axis="y")
 
 
 def columns(

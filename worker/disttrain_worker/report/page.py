@@ -15,7 +15,7 @@ from markupsafe import Markup
 from disttrain.environment import claims_folder
 from disttrain.errors import OutputError
 from disttrain.locations import Location
-from disttrain_worker.report import cards, charts, facts, figures, search, tables
+from disttrain_worker.report import cards, charts, drift, effects, facts, figures, search, tables
 from disttrain_worker.report.cards import Card, CodeBlock, Figure, pairs
 from disttrain_worker.report.published import Published
 from disttrain_worker.report.wording import moment
@@ -44,8 +44,10 @@ def render(published: Published) -> str:
             tables.quantiles(published),
             *figures.quality(published),
         ],
+        "Drift": drift.cards(published.drift),
         "The search": search.cards(published),
         "Segments": tables.segments(published),
+        "What drives it": effects.cards(published),
         "How it learned": [
             *figures.learning(published),
             *figures.importance(published),

@@ -22,6 +22,8 @@ from disttrain_worker.metrics.records import (
     QuantileMetrics,
     Segment,
 )
+from disttrain_worker.prediction.drift import Drift
+from disttrain_worker.prediction.effects import Effects
 from disttrain_worker.publish import read_manifest, read_published
 from disttrain_worker.storage import File, check_claim
 from disttrain_worker.training.search.records import SearchDetails, TrialEntry
@@ -149,6 +151,8 @@ class Published(Record):
     confusion: Confusion | None = None
     residuals: Residuals | None = None
     importance: Importance | None = None
+    contributions: Effects | None = None
+    drift: Drift | None = None
     graph: GraphLayout | None = None
     parts: int | None = None
     method: str | None = None

@@ -83,12 +83,13 @@ class Upload:
         batches: Iterable[pa.RecordBatch],
         schema: pa.Schema,
         done: list[int] | None = None,
+        part_rows: int = PART_ROWS,
     ) -> Iterator[list[int]]:
         """Deliver all ranks' rows as Parquet parts whose names sort by rank, and then by row.
 
         Yields each rank's delivered rows after every part; `done` has those of an earlier attempt.
         """
-        gang, parts = self._gang, _parts(batches)
+        gang, parts = self._gang, _parts(batches, min(part_rows, PART_ROWS))
         done = done or [0] * gang.world_size
         while True:
             part = next(parts, schema.empty_table())
@@ -135,13 +136,13 @@ def parts_in(folder: str) -> str:
     return f"{folder}/part-*.parquet"
 
 
-def _parts(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def _parts(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.Table]:
     held: list[pa.RecordBatch] = []
     rows = size = 0
     for batch in batches:
         held.append(batch)
         rows, size = rows + batch.num_rows, size + batch.nbytes
-        if rows >= PART_ROWS or size >= PART_BYTES:
+        if rows >= most_rows or size >= PART_BYTES:
             yield pa.Table.from_batches(held)
             held, rows, size = [], 0, 0
     if rows:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
@@ -12,13 +12,15 @@ from disttrain.job import PredictTask
 from disttrain_worker.features.drift import DriftCheck
 from disttrain_worker.features.encoding import encode, match_columns
 from disttrain_worker.libraries import import_xgboost_alone
+from disttrain_worker.prediction.drift import DriftMeter
 from disttrain_worker.prediction.evaluation import InputMetrics
 from disttrain_worker.prediction.kept import KeptColumns
 from disttrain_worker.prediction.ledger import Ledger
 from disttrain_worker.prediction.loading import ModelFile, is_safetensors, read_model
+from disttrain_worker.prediction.reasons import Reasons
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.runtime.result import TaskResult, reserve
-from disttrain_worker.runtime.upload import PREDICTIONS, parts_in
+from disttrain_worker.runtime.upload import PART_ROWS, PREDICTIONS, parts_in
 from disttrain_worker.sources import ColumnError, Shard, find_column, source_of
 from disttrain_worker.sources.choosing import ChosenRows, RowChooser
 from disttrain_worker.sources.query import TableQuery
@@ -35,19 +37,31 @@ def run(runtime: Runtime) -> TaskResult:
     query = TableQuery(task.as_of, task.where, task.time_zone)
     listing = runtime.inputs.tables({"input": query}, input=task.input)["input"]
     chooser = RowChooser("predict.where", task.where, gang, task.csv, task.time_zone)
-    model, rows, shard, metrics = _open(runtime, task, content, partial(chooser.choose, listing))
+    choose = partial(chooser.choose, listing)
+    model, reasons, rows, shard, problem = _open(runtime, task, content, choose)
     model = replace(model, signature=model.signature.in_zone(task.time_zone))
     keep = list(dict.fromkeys(match_columns(task.keep, shard.schema.names)))
-    answer = pa.table(model.columns(model.no_scores())).schema
-    if taken := [name for name in keep if name in answer.names]:
+    answer = [
+        *pa.table(model.columns(model.no_scores())).schema,
+        *(reasons.fields if reasons else ()),
+    ]
+    if taken := [field.name for field in answer if field.name in keep]:
         raise SpecError(f"predict.keep: the predictions have a column {taken[0]!r} of their own")
 
     kept = KeptColumns(keep, shard, rows, task.csv, gang)
-    digest, drift = hashlib.sha256(content).hexdigest(), DriftCheck(model.signature)
-    ledger = Ledger(runtime, digest, *kept.reread)
-    batches = _predictions(model, shard, kept, metrics, drift, ledger.rows[gang.rank])
-    ledger.deliver(batches, pa.schema([*kept.schema, *answer]), shard.total_rows)
-    unseen = drift.check(gang, "the input", task.allow_unseen, "predict.allowUnseen")
+    digest, signature = hashlib.sha256(content).hexdigest(), model.signature
+    metrics = InputMetrics(model, shard, problem)
+    check, drift = DriftCheck(signature), DriftMeter(signature)
+    ledger = Ledger(runtime, digest, *kept.reread, *drift.marks)
+    scoring = _Scoring(model, reasons, metrics, check, drift)
+    ledger.deliver(
+        scoring.predictions(shard, kept, ledger.rows[gang.rank]),
+        pa.schema([*kept.schema, *answer]),
+        shard.total_rows,
+        drift.score_counts,
+        reasons.part_rows if reasons else PART_ROWS,
+    )
+    unseen = check.check(gang, "the input", task.allow_unseen, "predict.allowUnseen")
     labelled, summary = metrics.summary(gang)
     left_out = {"filtered": rows.filtered} if rows.filtered else {}
     details = {
@@ -59,7 +73,7 @@ def run(runtime: Runtime) -> TaskResult:
         "unseenCategories": unseen,
         "metrics": {},
     }
-    return TaskResult({"input": shard.num_rows}, details | summary)
+    return TaskResult({"input": shard.num_rows}, details | summary | drift.details(gang))
 
 
 def _open(
@@ -67,7 +81,8 @@ def _open(
     task: PredictTask,
     content: bytes,
     choose: Callable[[pa.Schema | None], ChosenRows],
-) -> tuple[Scorer, ChosenRows, Shard, InputMetrics]:
+) -> tuple[Scorer, Reasons | None, ChosenRows, Shard, str | None]:
+    """The last is why the shard lacks the label, if the input may have it."""
     file = ModelFile(content, task.model, task.category_codes, task.ignore_model_fields)
     try:
         model = file.open()
@@ -78,8 +93,9 @@ def _open(
         others = [*match_columns(task.keep, shard.schema.names), label]
         unnamed = [field for field in shard.schema if field.name not in others]
         model = file.open(unnamed)
-        return model, rows, shard, InputMetrics(model, shard, None)
+        return model, Reasons(model, task.reasons) if task.reasons else None, rows, shard, None
     model.for_tables()  # refuses a GNN before its features are looked for in the input
+    reasons = Reasons(model, task.reasons) if task.reasons else None
     signature, target = model.signature, model.signature.target
     features = [feature.column for feature in signature.features]
     rows = choose(signature.table_schema)
@@ -99,37 +115,44 @@ def _open(
 
     roles = [name for name in (target.column, target.weight, target.group) if name]
     try:
-        shard = open_with(roles)
-        return model, rows, shard, InputMetrics(model, shard, None)
+        return model, reasons, rows, open_with(roles), None
     except ColumnError as error:
         # Scores need no label, weight or group, so a fault in those costs only the metrics.
         if find_column(roles, error.column) is None:
             raise
         problem = str(error)
     shard = open_with([])  # by now the first reading's scratch file is gone
-    return model, rows, shard, InputMetrics(model, shard, problem)
+    return model, reasons, rows, shard, problem
 
 
-def _predictions(
-    model: Scorer,
-    shard: Shard,
-    kept: KeptColumns,
-    metrics: InputMetrics,
-    drift: DriftCheck,
-    done: int,
-) -> Iterator[pa.RecordBatch]:
-    features = model.signature.features
-    columns = match_columns([feature.column for feature in features], shard.schema.names)
-    end = 0
-    for batch, copied in kept.beside(shard.iter_batches()):
-        start, end = end, end + batch.num_rows
-        inputs = batch.select(columns)
-        block = encode(features, inputs, shard, start)
-        drift.see(inputs, block)
-        if end <= done and not metrics.has_labels:
-            continue
-        scores = model.for_tables()(block)
-        metrics.see(batch, scores, start)
-        if end > done:
-            rows = pa.record_batch(copied | model.columns(scores))
-            yield rows.slice(max(done - start, 0))
+@dataclass(frozen=True)
+class _Scoring:
+    model: Scorer
+    reasons: Reasons | None
+    metrics: InputMetrics
+    check: DriftCheck
+    drift: DriftMeter
+
+    def predictions(self, shard: Shard, kept: KeptColumns, done: int) -> Iterator[pa.RecordBatch]:
+        """The rows after the first `done`. All rows are looked at, but those are not explained."""
+        model, reasons, features = self.model, self.reasons, self.model.signature.features
+        columns = match_columns([feature.column for feature in features], shard.schema.names)
+        end = 0
+        for batch, copied in kept.beside(shard.iter_batches()):
+            start, end = end, end + batch.num_rows
+            inputs = batch.select(columns)
+            block = encode(features, inputs, shard, start)
+            self.check.see(inputs, block)
+            self.drift.see_rows(inputs, block)
+            if end <= done and not self.metrics.has_labels:
+                continue
+            scores = model.for_tables()(block)
+            self.metrics.see(batch, scores, start)
+            step = reasons.piece_rows if reasons else batch.num_rows
+            for first in range(max(done - start, 0), batch.num_rows, step):
+                piece = slice(first, first + step)
+                self.drift.see_scores(scores[piece])  # the ledger has those of the rows done
+                found = {name: values[piece] for name, values in copied.items()}
+                found |= model.columns(scores[piece])
+                found |= reasons.columns(inputs[piece], block[piece]) if reasons else {}
+                yield pa.record_batch(found)

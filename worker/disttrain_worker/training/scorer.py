@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from disttrain.errors import DataError
+from disttrain.errors import DataError, SpecError
 from disttrain.job.metric_names import written_level
 from disttrain_worker.features.encoding import Block
 from disttrain_worker.features.labels import Target
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.metrics.classes import predicted_classes
 from disttrain_worker.metrics.quantiles import median
+from disttrain_worker.training.explainer import Explainer
 
 # For each row: the positive class's probability, a column for each class or quantile, or a value.
 Scores = NDArray[Any]  # float32, unless the label needs more
@@ -34,6 +35,7 @@ class Scorer:
     importances: Callable[[], dict[str, float]] | None = None
     exponential_gain: bool = True  # of NDCG, as in training
     outputs: int = 1  # the values for each row, if there are no classes
+    explainer: Callable[[], Explainer] | None = None
 
     def for_tables(self) -> Score:
         """`score`, or else a refusal that says where this model's predictions are."""
@@ -43,6 +45,14 @@ class Scorer:
                 " that trained it wrote every node's prediction to predictions/ in its output"
             )
         return self.score
+
+    def for_reasons(self) -> Explainer:
+        if self.explainer is None:
+            raise SpecError(
+                f"only XGBoost models have exact contributions, so this {self.kind} model gives no"
+                " reasons; score it without them, or train the table with `xgboost`"
+            )
+        return self.explainer()
 
     def no_scores(self) -> Scores:
         """The scores of no rows, in the right shape and type."""

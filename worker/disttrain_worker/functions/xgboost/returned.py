@@ -37,7 +37,8 @@ def export_returned(returned: Any, train: Shard | None, peers: Peers) -> Export:
         )
     booster.set_attr(**{LINEAGE: None})
     unsign(booster)
-    return export_booster(booster, lineage.signature)
+    # Those of a model that the function has continued tell of other rows and scores.
+    return export_booster(booster, lineage.signature and lineage.signature.with_distributions(None))
 
 
 def _booster_in(result: Any, *, to_publish: bool) -> xgboost.Booster | None:
