@@ -31,6 +31,7 @@ training = JobSpec(data={"train": "a.csv", "label": "y"}, xgboost={}, output="ou
 print(json.dumps({
     "present": [name for name in heavy if importlib.util.find_spec(name)],
     "answers": model.predict(rows).to_dict("list"),
+    "contributions": model.explain(rows).to_dict("list"),
     "pickled": len(disttrain.load_model(f"{released}/done/booster/model.joblib").predict(rows)),
     "bucket": refusal(disttrain.load_model, "s3://bucket/model"),
     "network": refusal(disttrain.load_model, f"{released}/done/mlp"),
@@ -55,6 +56,13 @@ def test_it_scores_without_the_training_stack_the_clouds_or_plots(slim):
     )
     assert slim["present"] == []
     assert slim["answers"] == expected.to_dict("list") and slim["pickled"] == len(expected)
+
+
+def test_it_explains(slim):
+    rows = pd.read_parquet(RELEASED / "in/new.parquet")
+    assert slim["contributions"] == load_model(RELEASED / "done/booster").explain(rows).to_dict(
+        "list"
+    )
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,9 @@ def _metadata(model: Model) -> dict[str, str]:
         "classes": model.classes,
         "threshold": model.threshold,
         "quantiles": model.quantiles,
-        "disttrain": model.signature.model_copy(update={"profiles": None}).to_dict(),
+        "disttrain": model.signature.model_copy(
+            update={"profiles": None, "distributions": None}
+        ).to_dict(),
     }
     known = {name: value for name, value in facts.items() if value is not None}
     return {name: json.dumps(value, ensure_ascii=False) for name, value in known.items()}
