@@ -4,6 +4,7 @@ import logging
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -16,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from disttrain.job.tune import Space
 from disttrain_worker.features.draws import uniform
 from disttrain_worker.neural import states
+from disttrain_worker.neural.gradient_wait import GradientWait
 from disttrain_worker.runtime.checkpoints import State
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.training.learner import Learner, SearchDefaults
@@ -56,11 +58,14 @@ class NetworkLearner(Learner):
         self._model, epochs = network, self.schedule.rounds
         milestones = [math.ceil(share * epochs) for share in _MILESTONES]
         self.schedule = replace(self.schedule, milestones=milestones)
+        self._wait: GradientWait | None = None
         if self.runtime.gang.world_size > 1:
             self._model = DistributedDataParallel(network, gradient_as_bucket_view=True)
             # DDP rearranges its buckets after one step, and with them the order of each sum. A
             # resumed job's first step would round unlike an undisturbed job's, so take one now.
             next(self.losses(self._model, 0, 0)).backward()  # type: ignore[no-untyped-call]
+            if self.runtime.gpus:
+                self._wait = GradientWait(self.runtime.watchdog)
 
     @abstractmethod
     def losses(self, model: nn.Module, epoch: int, first_step: int) -> Iterator[Tensor]:
@@ -74,7 +79,8 @@ class NetworkLearner(Learner):
                 group["lr"] = self._rate * rate_factor((step + 0.5) / (epochs * steps))
             optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
-            optimizer.step()
+            with self._wait.stepping() if self._wait else nullcontext():
+                optimizer.step()
             total = total + loss.detach()
             yield
         cause = f"training diverged in epoch {round_ + 1}; lower learningRate"

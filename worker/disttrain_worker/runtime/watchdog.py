@@ -20,7 +20,7 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from disttrain.environment import OUTCOME_VARIABLE
+from disttrain.environment import GPUS_VARIABLE, OUTCOME_VARIABLE
 from disttrain.reports import Ending, Outcome, Progress, heartbeat_seconds
 from disttrain_worker.runtime.monitor import protocol
 
@@ -29,6 +29,7 @@ from disttrain_worker.runtime.monitor import protocol
 _REPORTS_PER_TICK = 10
 _STUCK_SECONDS = 2.0
 _STUCK_CPU_SECONDS = 0.02
+_SPINNING_SECONDS = 10.0  # waiting for NCCL uses a whole core, so only its length tells
 _MONITOR = (
     f"import sys; sys.path.append({str(Path(__file__).parents[2])!r});"
     " from disttrain_worker.runtime.monitor.process import main; main()"
@@ -217,13 +218,15 @@ class Watchdog:
 
     def _await_saving(self) -> None:
         deadline = time.monotonic() + protocol.SAVING_SECONDS
-        call, cpu = _xgboost_call(), time.process_time()
+        call, cpu, since = _xgboost_call(), time.process_time(), time.monotonic()
         while not self._unprotected.wait(min(_STUCK_SECONDS, deadline - time.monotonic())):
             if time.monotonic() >= deadline:
                 return
             earlier_call, earlier_cpu = call, cpu
             call, cpu = _xgboost_call(), time.process_time()
-            if call and call == earlier_call and cpu - earlier_cpu < _STUCK_CPU_SECONDS:
+            since = since if call == earlier_call else time.monotonic()
+            spins = os.environ.get(GPUS_VARIABLE) and time.monotonic() - since >= _SPINNING_SECONDS
+            if call and call == earlier_call and (spins or cpu - earlier_cpu < _STUCK_CPU_SECONDS):
                 (rescuer := threading.Thread(target=self._rescue, daemon=True)).start()
                 rescuer.join(deadline - time.monotonic())
                 return
