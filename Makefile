@@ -3,6 +3,8 @@ RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python $(RECENT) 2>/dev/null && echo $$python && exit; done; echo python3)
 BIN := .venv/bin
+# The make that comes with macOS is 3.81, and lacks this option.
+SYNC := $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 CLUSTER := $(BIN)/python -m tests.support.cluster_command
 
 .PHONY: demo test lint local-tests images cluster-tests slow-tests cluster-up cluster-down chaos bench generate pin
@@ -12,7 +14,7 @@ demo: .venv/installed-worker,submit
 
 # The cluster's tests mostly wait, so the other checks run beside them.
 test: .venv/installed-dev
-	$(MAKE) --no-print-directory --jobs 2 --output-sync cluster-tests lint local-tests
+	$(MAKE) --no-print-directory --jobs 2 $(SYNC) cluster-tests lint local-tests
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -58,6 +60,7 @@ $(BIN)/python:
 # The images' pins hold here too, so that tests see the versions that ship.
 .venv/installed-%: pyproject.toml $(wildcard requirements/*.txt) | $(BIN)/python
 	@$(BIN)/python $(RECENT) || { echo ".venv has a Python older than 3.11: delete that folder" >&2; false; }
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]" \
+	$(BIN)/python scripts/requirements.py $* >.venv/requirements.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable . --requirement .venv/requirements.txt \
 		$(foreach pins,operator worker full development,--constraint requirements/$(pins).txt)
 	touch $@

@@ -19,7 +19,8 @@ def wanted() -> dict[str, list[str]]:
     project = settings["project"]
     extras = project["optional-dependencies"]
     left_out = (project["name"], *REPORT_ONLY)
-    lines = extras["predict"] + extras["worker"]
+    lines = [line.replace("xgboost>", "xgboost-cpu>") for line in extras["predict"]]
+    lines += extras["worker"]
     extras["worker"] = [line for line in lines if not line.startswith(left_out)]
     images = {image: project["dependencies"] + extras[image] for image in ("operator", "worker")}
     lines = [line for extra in FULL_IMAGE for line in extras[extra]]

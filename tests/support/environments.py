@@ -6,7 +6,7 @@ The packages are links into this environment, so nothing is downloaded.
 import subprocess
 import sys
 import tomllib
-from importlib.metadata import distribution
+from importlib.metadata import distribution, distributions
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -36,7 +36,8 @@ def environment(folder, requirements, *, with_disttrain=False):
         if key in seen or not (requirement.marker is None or _holds(requirement, extra)):
             continue
         seen.add(key)
-        installed = distribution(requirement.name)
+        name = requirement.name  # `make` installs xgboost-cpu in the place of xgboost
+        installed = next(iter(distributions(name=name)), None) or distribution(f"{name}-cpu")
         for name in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
             if not (libraries / name).exists():
                 (libraries / name).symlink_to(installed.locate_file(name))
