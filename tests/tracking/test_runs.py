@@ -12,6 +12,7 @@ import pytest
 import disttrain
 from disttrain.reports import Ending
 from tests.support import samples
+from tests.support.graphs import shop
 from tests.support.mlflow_server import PASSWORD, USER
 from tests.support.ranks import Attempt, manifest, refusal, run_job, wait_until
 from tests.support.samples import FEATURES, people
@@ -106,6 +107,17 @@ def test_a_network_is_tracked_and_registered(client, variables, name, table):
     logged = curve(client, run, "curves/validation_logloss")
     assert logged == validation_curve(about, "epoch", "logloss") and len(logged) == 3
     assert run.data.params["hidden"] == "[4]" and len(versions(client, run)) == 1
+
+
+def test_a_gnn_is_tracked(client, variables, name, tmp_path):
+    task, tracking = {"hidden": 4, "fanout": [2], "epochs": 2}, {"mlflow": {}}
+    spec = {"graph": shop(tmp_path, users=60), "gnn": task, "output": tmp_path / "out"}
+    run_job(spec | {"tracking": tracking}, env=variables | {"MLFLOW_EXPERIMENT_NAME": name})
+    run, about = only_run(client, name), manifest(spec["output"])
+    logged = curve(client, run, "curves/validation_accuracy")
+    assert logged == validation_curve(about, "epoch", "accuracy") and len(logged) == 2
+    assert {each.dataset.name for each in run.inputs.dataset_inputs} == about["inputs"].keys()
+    assert run.info.status == "FINISHED" and about["tracking"]["complete"]
 
 
 def test_a_restart_on_other_ranks_goes_on_in_the_same_run(client, variables, name, table):

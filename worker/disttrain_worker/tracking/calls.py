@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from disttrain.errors import AccessError, JobError, TrackingError
 from disttrain_worker.tracking.mlflow_run import THREAD_NAME, status_code
-from disttrain_worker.tracking.settings import ADDRESS_VARIABLE, scrubbed
+from disttrain_worker.tracking.settings import scrubbed, shown_address
 
 T = TypeVar("T")
 
@@ -65,4 +65,4 @@ def explained(error: Exception) -> JobError:
 
 
 def _server() -> str:
-    return f"MLflow at {scrubbed(os.environ[ADDRESS_VARIABLE], os.environ)}"
+    return f"MLflow at {shown_address(os.environ)}"

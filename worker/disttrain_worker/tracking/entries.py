@@ -22,6 +22,7 @@ HIDDEN = "***"
 _MAX_KEY = 250
 _MAX_VALUE = 6000
 _MAX_LOCATIONS = 20  # of an input, whose description holds 64 KiB
+_DENSE_REPORTS = 1000
 _CURVE_UNITS = ("round", "epoch", "step")
 _SECRET_KEY = re.compile(
     r"passw(or)?d|passphrase|secret|credential|authorization|(token|(api|access|private).?key)$",
@@ -56,15 +57,15 @@ def key_for(name: str) -> str:
 
 
 def without_secrets(value: Any, key: str = "") -> Any:
-    """A JSON value without the logins in its addresses, or the text under keys like `password`."""
+    """A JSON value without the logins in its addresses, or what is under keys like `password`."""
     if isinstance(value, Mapping):
         is_secret = _SECRET_KEY.search(key)
         return {name: without_secrets(v, key if is_secret else name) for name, v in value.items()}
     if isinstance(value, list):
         return [without_secrets(item, key) for item in value]
-    if isinstance(value, str):
-        return HIDDEN if _SECRET_KEY.search(key) else _LOGIN_IN_ADDRESS.sub("", value)
-    return value
+    if _SECRET_KEY.search(key):
+        return HIDDEN
+    return _LOGIN_IN_ADDRESS.sub("", value) if isinstance(value, str) else value
 
 
 def tags_of(env: RankEnvironment) -> dict[str, str]:
@@ -100,6 +101,12 @@ def final_params(spec: JobSpec, manifest: Mapping[str, Any]) -> dict[str, str]:
 
 def round_points(step: int, table: str, metrics: Mapping[str, float | None]) -> list[Point]:
     return _points({f"curves/{table}_{name}": value for name, value in metrics.items()}, step)
+
+
+def is_due(report: int) -> bool:
+    """Of a figure's reports: the first thousand, every second for a thousand more, and so on."""
+    doublings = ((report - 1) // _DENSE_REPORTS + 1).bit_length() - 1
+    return report % (1 << doublings) == 0
 
 
 def curve_points(history: Mapping[str, Any]) -> Iterator[Point]:

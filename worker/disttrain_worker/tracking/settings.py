@@ -36,9 +36,13 @@ def configure() -> None:
     os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # it would print a password too
 
 
+def shown_address(variables: Mapping[str, str]) -> str:
+    return re.sub(r"://.*@", "://", variables[ADDRESS_VARIABLE]).rstrip("/")
+
+
 def run_url(variables: Mapping[str, str], experiment_id: str, run_id: str) -> str | None:
     """The run's page. A database that is opened directly has none."""
-    address = scrubbed(variables[ADDRESS_VARIABLE], variables).rstrip("/")
+    address = shown_address(variables)
     if not address.startswith(("http://", "https://")):
         return None
     return f"{address}/#/experiments/{experiment_id}/runs/{run_id}"

@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SEND_SECONDS = 2.0
-DENSE_REPORTS = 1000  # of each figure of a function; then every second, for as many points, ...
 _WATCHED_TIMEOUTS = 5  # half of what a gang may spend idle
 _SLOWEST_UPLOAD = 1 << 20  # bytes a second
 _PIN = "tracking"
@@ -74,7 +73,7 @@ class Tracker:
     def log_report(self, step: int, metrics: Mapping[str, float]) -> None:
         """A function may report every batch, so the longer it goes on, the fewer are logged."""
         self._reports.update(metrics.keys())
-        due = {name: value for name, value in metrics.items() if _is_due(self._reports[name])}
+        due = {name: v for name, v in metrics.items() if entries.is_due(self._reports[name])}
         self.log_round(step, "reported", due)
 
     def finish(
@@ -223,12 +222,6 @@ class Tracker:
 
     def _while_watched(self, seconds: float) -> float:
         return min(seconds, _WATCHED_TIMEOUTS * self._env.spec.run_policy.stall_timeout_seconds)
-
-
-def _is_due(report: int) -> bool:
-    """For a figure's reports, counted from 1."""
-    stride = 1 << ((report - 1) // DENSE_REPORTS + 1).bit_length() - 1
-    return report % stride == 0
 
 
 def _as_tag(text: str) -> str:

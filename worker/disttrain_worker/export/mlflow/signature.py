@@ -53,9 +53,9 @@ def _example(feature: Feature, kind: pa.DataType) -> Any:
         case "list":
             return [_number(kind.value_type)] * feature.width
         case "sparse":
-            return {"0": _number(kind.item_type)}
+            return {str(feature.width - 1): _number(kind.item_type)}
     return _number(kind)
 
 
 def _number(kind: pa.DataType) -> bool | int | float:
-    return True if pa.types.is_boolean(kind) else 1.5 if pa.types.is_floating(kind) else 1
+    return True if pa.types.is_boolean(kind) else 1.0 if pa.types.is_floating(kind) else 1
