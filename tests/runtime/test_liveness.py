@@ -57,6 +57,9 @@ def test_only_gangs_that_do_nothing_are_stalled(function_job):
         name: function_job(f"if job.rank:\n {line}\n{ALL_REDUCE['xgboost']}", 2, STALL, name=name)
         for name, line in work.items()
     }
+    in_trial = f"if job.trial:\n {work['reports']}\njob.report(loss=0)"
+    tune = {"trials": 1, "metric": "loss", "goal": "minimize", "space": {"x": {"min": 0, "max": 1}}}
+    healthy["trial"] = function_job(in_trial, 1, STALL, name="trial") | {"tune": tune}
     apart = "if job.rank: {}\nelse: time.sleep(9999)"
     idle = {
         "loop": function_job("while True: job.report(step=1); time.sleep(0.5)", 1, STALL),
