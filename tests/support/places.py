@@ -7,6 +7,9 @@ import pytest
 
 from disttrain_worker.storage import failures, opening
 from tests.support import azure_server, gcs_server, oss_server, s3_server
+from tests.support.ranks import preload
+
+preload("disttrain_worker.storage.oss", "disttrain_worker.storage.s3")
 
 _CLOUDS = ("ALIBABA_CLOUD_", "AWS_", "AZURE_", "GCE_", "GOOGLE_", "IDENTITY_", "OSS_")
 _ISOLATED = {

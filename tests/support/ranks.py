@@ -34,7 +34,10 @@ def preload(*modules):
 
 preload(
     "pytest",
+    "sklearn.datasets",
+    "disttrain.job.sql",
     "tests.support.ranks",
+    "disttrain_worker.__main__",
     "disttrain_worker.functions.xgboost_context",
     "disttrain_worker.learners.xgboost",
     "disttrain_worker.tasks.function",
