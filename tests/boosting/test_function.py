@@ -11,6 +11,7 @@ from sklearn import metrics
 from sklearn.datasets import load_diabetes
 
 from disttrain.reports import Ending
+from tests.support.haste import HASTE
 from tests.support.ranks import Attempt, manifest, refusal, run_job
 from tests.support.samples import FEATURES, people, saved, scores, trained
 
@@ -224,7 +225,9 @@ def test_a_function_continues_the_built_in_blend_with_its_calendar_features(tmp_
     frame = frame.assign(seen=np.datetime64("2024-01-01T00") + frame.age.to_numpy() * 25)
     frame = frame.drop(columns="age")
     data = {"train": saved(frame, tmp_path / "first.parquet"), "label": label}
-    earlier, first = trained({"data": data, "xgboost": {}, "output": str(tmp_path / "first")})
+    earlier, first = trained(
+        {"data": data, "xgboost": {}, "output": str(tmp_path / "first")}, env=HASTE
+    )
     assert first["blend"] and any(feature.parts for feature in earlier.signature.features)
     code = """
         def main(job):

@@ -11,6 +11,7 @@ from disttrain_worker.report.compare import compare
 from disttrain_worker.report.comparison import Comparison
 from disttrain_worker.report.published import Published, read_output
 from disttrain_worker.report.wording import measure
+from tests.support.haste import HASTE
 from tests.support.local_runs import COMMAND
 from tests.support.pages import Page
 from tests.support.ranks import manifest, run_job
@@ -34,7 +35,7 @@ def folder(tmp_path_factory):
         "tested": job(train, "", test=test, **drawn),
         "scored": {"replicas": 1, "predict": {"model": str(folder / "short"), "input": test}},
     }.items():
-        run_job(spec | {"output": folder / name})
+        run_job(spec | {"output": folder / name}, env=HASTE)
     return folder
 
 

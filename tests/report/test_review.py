@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss, precision_recall_fscore_support, roc_auc_s
 from disttrain_worker.report import facts, figures, tables
 from disttrain_worker.report.published import Published, read_output
 from disttrain_worker.report.wording import measure
+from tests.support.haste import HASTE
 from tests.support.pages import Page
 from tests.support.ranks import manifest, run_job
 from tests.support.samples import people, saved
@@ -27,7 +28,7 @@ def reviewed(tmp_path_factory):
     data = {"label": "bought", "split": {"time": "day"}, "testFraction": 0.25, "where": "age > 20"}
     data |= {"train": saved(frame, folder / "t.parquet"), "segments": ["town"]}
     spec = {"replicas": 1, "data": data, "xgboost": {}, "threshold": {"value": 0.4}}
-    run_job(spec | {"output": folder / "out"})
+    run_job(spec | {"output": folder / "out"}, env=HASTE)
     return frame, folder / "out", Page.of(folder / "out")
 
 

@@ -15,6 +15,7 @@ from disttrain.reports import Ending
 from disttrain_worker.prediction import load_model
 from disttrain_worker.report.__main__ import write_report
 from tests.support.evictions import evicted_at
+from tests.support.haste import HASTE
 from tests.support.ranks import Attempt, manifest, refusal, run_job
 from tests.support.samples import FEATURES, as_categories, people, saved, scores
 
@@ -43,7 +44,7 @@ def spec(folder, frame, name, task, replicas=1, suffix=".parquet", **data):
 
 
 def train(*arguments, **options):
-    run_job(job := spec(*arguments, **options))
+    run_job(job := spec(*arguments, **options), env=HASTE)
     return job["output"]
 
 

@@ -10,11 +10,15 @@ from disttrain.reports import Ending
 from disttrain_worker.prediction import load_model
 from tests.support import networks  # noqa: F401 (ranks then start with torch loaded)
 from tests.support.evictions import evicted_at
+from tests.support.haste import HASTE
 from tests.support.ranks import Attempt, manifest, refusal, run_job
 from tests.support.samples import FEATURES, as_categories, people, saved, scores, trained
 
 FRAME, NEW = people(600), people(3000, seed=1)
-TASKS = {"xgboost": {"xgboost": {}}, "mlp": {"torch": {"model": "mlp", "hidden": [32]}}}
+TASKS = {
+    "xgboost": {"xgboost": {}},
+    "mlp": {"torch": {"model": "mlp", "hidden": [32], "batchSize": 64, "learningRate": 0.01}},
+}
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +62,9 @@ def test_it_beats_stock_defaults_and_stock_xgboost_loads_it(table, tmp_path):
 )
 def test_the_figures_are_those_of_the_published_model(table, tmp_path, label, params):
     task = {"xgboost": {"params": params}}
-    model, about = trained(default(table, tmp_path, task, label=label, validationFraction=0.3))
+    model, about = trained(
+        default(table, tmp_path, task, label=label, validationFraction=0.3), env=HASTE
+    )
     held = pd.read_parquet(tmp_path / "held_out")
     expected = model.predict(FRAME.iloc[held.row])
     found = held[expected.columns]
@@ -75,18 +81,18 @@ def test_named_validation_rows_are_never_trained_on(tmp_path, task):
     held = FRAME[:150].assign(member=True, age=200, bought="no")
     data = {"validation": saved(pd.concat([held, NEW[:600]]), tmp_path / "v.parquet")}
     table = saved(FRAME, tmp_path / "t.csv")
-    model, about = trained(default(table, tmp_path / "o", TASKS[task], **data))
+    model, about = trained(default(table, tmp_path / "o", TASKS[task], **data), env=HASTE)
     assert scores(model, held)[:, 1].mean() > (FRAME.bought == "yes").mean()
     assert about["rows"] == {"train": 600, "validation": 750}
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_any_ranks_and_evictions_give_one_model(table, tmp_path, task):
-    whole, about = trained(default(table, tmp_path / "whole", TASKS[task]))
+    whole, about = trained(default(table, tmp_path / "whole", TASKS[task]), env=HASTE)
     for number, stage in enumerate(["training", "refitting"], 1):
         spec = default(table, tmp_path / "cut", TASKS[task], replicas=1 + number)
         evict(spec, stage, job_id="job", number=number)
-    log = run_job(spec | {"replicas": 1}, job_id="job", number=3)
+    log = run_job(spec | {"replicas": 1}, job_id="job", number=3, env=HASTE)
     assert log.count("Resuming after") == 2
     found = manifest(tmp_path / "cut")
     assert found["refit"] == about["refit"]
@@ -99,7 +105,7 @@ def test_any_ranks_and_evictions_give_one_model(table, tmp_path, task):
 def evict(spec, stage, **options):
     """The refit is saved after its first step, when two members of a blend are still unused."""
     step = 1 if stage == "refitting" else 7
-    with Attempt(spec, env=evicted_at(stage, step), **options) as attempt:
+    with Attempt(spec, env=evicted_at(stage, step) | HASTE, **options) as attempt:
         assert attempt.start().wait()[0].ending is Ending.TERMINATED, attempt.log()
 
 
@@ -110,7 +116,7 @@ def test_a_trial_does_not_resume_from_a_job_that_trained_on_its_validation_rows(
 
 
 def test_a_threshold_is_chosen_for_the_model_that_is_published(table, tmp_path):
-    model, about = trained(default(table, tmp_path) | {"threshold": {"recall": 0.9}})
+    model, about = trained(default(table, tmp_path) | {"threshold": {"recall": 0.9}}, env=HASTE)
     held = FRAME.iloc[pd.read_parquet(tmp_path / "held_out").row]
     recall = recall_score(held.bought, model.predict(held).prediction, pos_label="yes")
     assert about["rows"] == {"train": 480, "validation": 120} and 0.9 <= recall < 0.93
@@ -148,7 +154,7 @@ def test_a_network_keeps_its_best_epoch(table, tmp_path):
 @pytest.mark.parametrize("rows", [3, 25])
 def test_a_tiny_table_still_trains(tmp_path, rows):
     table = saved(FRAME[:rows], tmp_path / "t.parquet")
-    model, about = trained(default(table, tmp_path / "out", replicas=2, label="amount"))
+    model, about = trained(default(table, tmp_path / "out", replicas=2, label="amount"), env=HASTE)
     assert ("refit" in about) == (rows == 25) and np.isfinite(scores(model, NEW)).all()
 
 
@@ -156,7 +162,7 @@ def test_the_scale_of_weights_does_not_matter(tmp_path):
     found = []
     for scale in (1, 1000):
         table = saved(FRAME.assign(w=scale * (1.0 + FRAME.member)), tmp_path / f"{scale}.parquet")
-        model, _ = trained(default(table, tmp_path / str(scale), weight="w"))
+        model, _ = trained(default(table, tmp_path / str(scale), weight="w"), env=HASTE)
         found.append(log_loss(NEW.bought, scores(model, NEW)))
     assert found[0] == pytest.approx(found[1], rel=0.01)
 
@@ -173,7 +179,9 @@ def test_class_weights_act_on_training_alone(tmp_path, task):
     recalls = []
     for weights in (None, "balanced"):
         output = tmp_path / str(weights)
-        model, about = trained(default(table, output, TASKS[task], classWeight=weights, **data))
+        model, about = trained(
+            default(table, output, TASKS[task], classWeight=weights, **data), env=HASTE
+        )
         recalls.append(recall_score(new.rare, model.predict(new).prediction, pos_label="yes"))
         loss = log_loss(new.rare, scores(model, new))
         assert about["metrics"]["test"]["logloss"] == pytest.approx(loss, rel=1e-4)

@@ -8,6 +8,7 @@ from sklearn.metrics import log_loss
 from disttrain.job import JobSpec
 from disttrain_worker.collectives import Alone
 from disttrain_worker.features.order import nth_least
+from tests.support.haste import HASTE
 from tests.support.ranks import refusal, run_job
 from tests.support.samples import FEATURES, job, people, saved, scores, trained
 
@@ -107,7 +108,10 @@ def test_test_rows_serve_no_decision_but_the_gate(table, tmp_path):
         data["test"] = saved(frame, tmp_path / f"{name}.csv")
         return {"data": data, "xgboost": {}, "output": tmp_path / name}
 
-    (_, true), (_, wrong) = trained(spec("true", other)), trained(spec("wrong", flipped))
+    (_, true), (_, wrong) = (
+        trained(spec(name, frame), env=HASTE)
+        for name, frame in [("true", other), ("wrong", flipped)]
+    )
     assert (tmp_path / "true/model.ubj").read_bytes() == (tmp_path / "wrong/model.ubj").read_bytes()
     assert true["metrics"]["test"]["auc"] == pytest.approx(
         1 - wrong["metrics"]["test"]["auc"], 1e-3
