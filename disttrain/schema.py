@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -27,10 +28,12 @@ _EXPECTED = {
 }
 
 
+@cache
 def inlined(model: type[BaseModel]) -> Schema:
     """The model's JSON Schema with no references, and with null meaning the same as absent.
 
     A field of several types keeps them in `anyOf`, and a section has its class in `section`.
+    Callers share it, and must not change it.
     """
     root = model.model_json_schema()
 

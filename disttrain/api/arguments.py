@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sized
 from datetime import date
 from difflib import get_close_matches
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +44,7 @@ class Draft:
 
     def update(self, fields: Mapping[str, Any] | Job) -> None:
         """Lay a part of a manifest over this one."""
-        self.manifest = _merged(self.manifest, _plain(fields, _schema(), (), self))
+        self.manifest = _merged(self.manifest, _plain(fields, inlined(Job), (), self))
 
     def job(self) -> Job:
         with self.terms.in_errors():
@@ -58,7 +57,7 @@ def draft_of(source: JobSource | None, name: str | None, fields: Mapping[str, An
     with draft.terms.in_errors():
         manifest = _manifest(source, name)
         if fields:  # then errors use snake case too, but for a field that is typed otherwise
-            names = (str(path[-1]) for path in field_paths(_schema(), ()))
+            names = (str(path[-1]) for path in field_paths(inlined(Job), ()))
             draft.terms.fields = {name: to_snake(name) for name in names}
         draft.update(manifest)
         for key, value in fields.items():
@@ -93,11 +92,6 @@ def stand_in(path: FieldPath) -> str:
     return f"the {dotted(path).removeprefix('spec.').removeprefix('data.')} frame"
 
 
-@cache
-def _schema() -> Schema:
-    return inlined(Job)
-
-
 def _manifest(source: JobSource | None, name: str | None) -> Mapping[str, Any] | Job:
     if source is None:
         return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "fit"}, "spec": {}}
@@ -116,7 +110,7 @@ def _manifest(source: JobSource | None, name: str | None) -> Mapping[str, Any] |
 
 def _section_of(keyword: str) -> tuple[str, ...]:
     """Where a keyword argument belongs: in `spec`, or in `spec.data`."""
-    spec = _schema()["properties"]["spec"]["properties"]
+    spec = inlined(Job)["properties"]["spec"]["properties"]
     paths: dict[str, tuple[str, ...]] = dict.fromkeys(spec["data"]["properties"], ("spec", "data"))
     paths |= dict.fromkeys(spec, ("spec",))
     if path := paths.get(field := _camel(keyword)):
