@@ -28,8 +28,8 @@ local-tests: .venv/installed-dev
 images: .venv/installed-dev
 	$(CLUSTER) build
 
-cluster-tests: images
-	$(BIN)/pytest -m "cluster and not slow"
+cluster-tests: .venv/installed-dev
+	$(CLUSTER) test tests/cluster
 
 slow-tests: .venv/installed-dev
 	$(BIN)/pytest -m slow

@@ -11,7 +11,7 @@ def pytest_itemcollected(item):
     if Path(__file__).parent in item.path.parents:
         item.add_marker(pytest.mark.cluster)
         # The first test's set-up may have to fetch Kubernetes and build the images.
-        item.add_marker(pytest.mark.timeout(300, func_only=True))
+        item.add_marker(pytest.mark.timeout(600, func_only=True))
 
 
 @pytest.fixture(scope="session")

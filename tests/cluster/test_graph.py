@@ -21,14 +21,14 @@ def test_chinook_is_partitioned_and_cora_is_classified(namespace, public_data):
         job("cora", replicas=2, output="pvc://results/cora", **model),
     )
 
-    status = namespace.wait_for_phase("chinook", "Succeeded", timeout=240)
+    status = namespace.wait_for_phase("chinook", "Succeeded")
     assert status["attempt"] == 1
     assert_reassembles(chinook(data / "chinook"), results / "chinook")
     assert status["result"]["rows"] == {"nodes": 4148, "edges": 16068}
     assert status["result"]["edgeCut"] == pytest.approx(manifest(results / "chinook")["edgeCut"])
     assert 1 <= status["result"]["balance"] <= 1.03
 
-    status = namespace.wait_for_phase("cora", "Succeeded", timeout=240)
+    status = namespace.wait_for_phase("cora", "Succeeded")
     nodes = pd.read_parquet(data / "cora/nodes.parquet").set_index("id")
     answer = pd.read_parquet(results / "cora/predictions").set_index("id")
     accuracy = (answer.prediction == nodes.label)[nodes.split == "test"].mean()

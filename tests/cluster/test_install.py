@@ -25,8 +25,8 @@ def namespace(cluster):
 
 
 def admitted(namespace, document):
-    command = ["create", "--dry-run=server", "-o=json", "-f", "-"]
-    return json.loads(namespace.kubectl(*command, stdin=json.dumps(document)))
+    path = f"{namespace.jobs_path}?dryRun=All&fieldValidation=Strict"  # as kubectl asks
+    return namespace.cluster.api.request("POST", path, json=document)
 
 
 @pytest.mark.parametrize("document", ACCEPTED.values(), ids=ACCEPTED)
@@ -119,6 +119,7 @@ def test_chosen_namespaces_get_roles_and_nothing_wider(cluster):
         cluster.helm("template", RELEASE, CHART, "--set=operator.imag=x")
 
 
+@pytest.mark.exclusive
 def test_uninstall_keeps_jobs_and_upgrade_changes_the_crd(cluster, namespace, tmp_path):
     older = shutil.copytree(CHART, tmp_path / "chart")
     crd = older / "generated" / "crd.yaml"

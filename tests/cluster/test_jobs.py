@@ -63,7 +63,7 @@ def space(cluster):
 
 
 def master_log(space, name):
-    space.wait_for_phase(name, "Succeeded", timeout=200)
+    space.wait_for_phase(name, "Succeeded")
     return space.kubectl("logs", space.pod_name(name, rank=0))
 
 
@@ -73,7 +73,7 @@ def test_ranks_meet_whatever_the_jobs_name(space, name):
 
 
 def test_success_is_a_condition_and_an_event(space):
-    space.kubectl("wait", "--for=condition=Succeeded", "dtj/text", "--timeout=120s")
+    space.kubectl("wait", "--for=condition=Succeeded", "dtj/text", "--timeout=240s")
     space.wait_until(
         lambda: "every rank succeeded" in space.kubectl("describe", "dtj/text").split("Events:")[1],
         "the event",

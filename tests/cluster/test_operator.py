@@ -11,6 +11,8 @@ from tests.support.cluster import RELEASE
 from tests.support.cluster_namespace import script
 from tests.support.operator_process import Relay, operator_process
 
+pytestmark = pytest.mark.exclusive
+
 SLEEP = "exec sleep 999"
 
 
@@ -38,12 +40,26 @@ def seconds_between(earlier, later):
 
 
 def test_a_killed_operator_reruns_nothing_and_keeps_deadlines(cluster, namespace):
-    policy = {"activeDeadlineSeconds": 15, "ttlSecondsAfterFinished": 1000}
-    namespace.apply(script("done", "true"), script("late", SLEEP, 1, runPolicy=policy))
+    """`done` ends before the outage and `once` during it. Both lose their pods."""
+    folder = namespace.claim("signals")
+    wait = "until [ -e $DISTTRAIN_CLAIMS/signals/go ]; do sleep 0.2; done"
+    namespace.apply(script("done", "true"), script("once", wait, 1, output="pvc://signals/out"))
     namespace.wait_for_phase("done", "Succeeded")
+    namespace.wait_for_phase("once", "Running")
+    pod, operator = namespace.pod_name("once", 0), leader(cluster)
+    policy = {"activeDeadlineSeconds": 15, "ttlSecondsAfterFinished": 1000}
+    namespace.apply(script("late", SLEEP, 1, runPolicy=policy))
+    namespace.wait_for("late", podsCreated=True)
     version = namespace.get("dtj", "done")["metadata"]["resourceVersion"]
-    cluster.operator.signal(leader(cluster), signal.SIGKILL, container="operator")
-    namespace.kubectl("delete", "pods", "--selector=disttrain.dev/job-name=done")
+    cluster.operator.signal(operator, signal.SIGSTOP, container="operator")
+    try:
+        (folder / "go").touch()
+        namespace.kubectl("wait", f"pod/{pod}", "--for=jsonpath={.status.phase}=Succeeded")
+        namespace.kubectl("delete", "pods", "--selector=disttrain.dev/job-name in (done, once)")
+    finally:
+        cluster.operator.signal(operator, signal.SIGKILL, container="operator")
+
+    assert namespace.wait_for_phase("once", "Succeeded")["attempt"] == 1
     status = namespace.wait_for_phase("late", "Failed")
     assert status["reason"] == "DeadlineExceeded"
     assert seconds_between(status["startTime"], status["completionTime"]) >= 15
@@ -51,22 +67,6 @@ def test_a_killed_operator_reruns_nothing_and_keeps_deadlines(cluster, namespace
     namespace.wait_until(lambda: not namespace.get("dtj", "late"), "the job to expire")
     assert namespace.pods("done") == []
     assert namespace.get("dtj", "done")["metadata"]["resourceVersion"] == version
-
-
-def test_ranks_that_finish_and_are_deleted_in_an_outage_do_not_run_again(cluster, namespace):
-    folder = namespace.claim("signals")
-    wait = "until [ -e $DISTTRAIN_CLAIMS/signals/go ]; do sleep 0.2; done"
-    namespace.apply(script("once", wait, 1, output="pvc://signals/out"))
-    namespace.wait_for_phase("once", "Running")
-    pod, operator = namespace.pod_name("once", 0), leader(cluster)
-    cluster.operator.signal(operator, signal.SIGSTOP, container="operator")
-    try:
-        (folder / "go").touch()
-        namespace.kubectl("wait", f"pod/{pod}", "--for=jsonpath={.status.phase}=Succeeded")
-        namespace.kubectl("delete", "pod", pod)
-    finally:
-        cluster.operator.signal(operator, signal.SIGKILL, container="operator")
-    assert namespace.wait_for_phase("once", "Succeeded")["attempt"] == 1
 
 
 def test_a_standby_takes_over_within_twenty_seconds(cluster, namespace):

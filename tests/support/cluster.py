@@ -8,7 +8,9 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
+from tests.support.cluster_api import ApiServer
 from tests.support.cluster_backends import PATH, ROOT, NoClusterError, choose_backend, run
 from tests.support.cluster_namespace import Namespace
 
@@ -16,6 +18,8 @@ RELEASE = "disttrain"
 OPERATOR_NAMESPACE = "disttrain-operator"
 CHART = ROOT / "charts" / "disttrain"
 IMAGES = ("operator", "worker")
+# Tells a child process that the cluster is ready, and with which images.
+IMAGES_VARIABLE = "TESTCLUSTER_IMAGES"
 
 
 class Cluster:
@@ -31,6 +35,10 @@ class Cluster:
     def host_address(self):
         """Where pods reach a server that was started inside `network()`."""
         return self.backend.host_address
+
+    @cached_property
+    def api(self):
+        return ApiServer(self.backend)
 
     def network(self):
         """Puts this thread, and the threads and processes it starts, on the cluster's network."""
@@ -48,6 +56,7 @@ class Cluster:
 
     def install(self, *settings, chart=CHART, wait=True):
         """Install or upgrade the chart. Settings read like `operator.replicas=2`."""
+        _assert_alone()
         images = [f"{name}.image={reference}" for name, reference in self.images.items()]
         options = [f"--set={setting}" for setting in (*images, *settings)]
         self.operator.create()
@@ -86,6 +95,7 @@ class Cluster:
     @contextlib.contextmanager
     def cut(self, node):
         """Pull a node's cable. Its pods run on, cut off from the API server and the other nodes."""
+        _assert_alone()
         assert node in self.nodes[1:], f"only {self.nodes[1:]} can be cut"
         self.backend.set_cable(node, plugged=False)
         try:
@@ -103,6 +113,7 @@ class Cluster:
     @contextlib.contextmanager
     def drained(self, node):
         """Enter once `kubectl drain` has emptied the node, which stays cordoned inside."""
+        _assert_alone()
         assert node in self.nodes[1:], f"only {self.nodes[1:]} can be drained"
         try:
             self.kubectl(
@@ -160,11 +171,22 @@ class Cluster:
             return client.connect_ex((self.host_address, port)) == 0
 
 
+def _assert_alone():
+    assert "PYTEST_XDIST_WORKER" not in os.environ, (
+        "this would disturb the tests beside it: mark the test `exclusive`, and run tests"
+        " side by side only through `make cluster-tests`"
+    )
+
+
 def build_images(backend):
     """Build both images and return their references, whose tags change with their contents."""
+
+    def build(image):
+        return backend.build(f"disttrain-{image}", ROOT / f"Dockerfile.{image}", ROOT)
+
     backend.prepare_builds()
     with ThreadPoolExecutor() as pool:
-        return dict(zip(IMAGES, pool.map(backend.build, IMAGES), strict=True))
+        return dict(zip(IMAGES, pool.map(build, IMAGES), strict=True))
 
 
 @contextlib.contextmanager
@@ -175,14 +197,21 @@ def open_cluster(*, node=True, keep=False, wait=True):
     """
     backend = choose_backend(node)
     cluster = Cluster(backend)
+    if images := os.environ.get(IMAGES_VARIABLE):
+        cluster.images = json.loads(images)
+        yield cluster
+        return
+    _assert_alone()
     reused = backend.running()
     try:
-        if not reused:
-            backend.up(node)
+        with ThreadPoolExecutor() as pool:
+            built = pool.submit(build_images, backend) if node else None
+            if not reused:
+                backend.up(node)
         if bool(json.loads(cluster.kubectl("get", "nodes", "-o=json"))["items"]) != node:
             raise NoClusterError("a cluster of the other sort is running; `make cluster-down` it")
         if node:
-            cluster.images = build_images(backend)
+            cluster.images = built.result()
             for reference in cluster.images.values():
                 cluster.load(reference)
             for name in cluster.nodes:

@@ -57,9 +57,8 @@ class Bare:
     def prepare_builds(self):
         run(self.script, "base")
 
-    def build(self, image):
-        name = f"localhost/disttrain-{image}"
-        return run(self.script, "build", name, "-f", f"Dockerfile.{image}", ".").strip()
+    def build(self, name, dockerfile, context):
+        return run(self.script, "build", f"localhost/{name}", "-f", dockerfile, context).strip()
 
     def running(self):
         return _succeeds(self.script, "running")
@@ -135,9 +134,9 @@ class Kind:
     def prepare_builds(self):
         """Docker pulls the base image itself."""
 
-    def build(self, image):
-        digest = run("docker", "build", "--quiet", "-f", f"Dockerfile.{image}", ".").strip()
-        reference = f"localhost/disttrain-{image}:{digest.removeprefix('sha256:')[:12]}"
+    def build(self, name, dockerfile, context):
+        digest = run("docker", "build", "--quiet", "-f", dockerfile, context).strip()
+        reference = f"localhost/{name}:{digest.removeprefix('sha256:')[:12]}"
         run("docker", "tag", digest, reference)
         return reference
 

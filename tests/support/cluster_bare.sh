@@ -93,7 +93,10 @@ cmd_build() {
   printf '[global]\ncert = %s\nfind-links = %s\n' $certs "$wheels" >"$ROOT/pip.conf"
   images bud --isolation chroot --layers --pull-never -v $certs:$certs:ro -v "$wheels:$wheels:ro" \
     -v "$ROOT/pip.conf:/etc/pip.conf:ro" --build-arg BASE_IMAGE=localhost/python-base -t "$1:latest" "${@:2}" >&2
-  reference "$1"
+  local built
+  built=$(reference "$1")
+  images tag "$1:latest" "$built" # so that another image can start from it
+  echo "$built"
 }
 
 cmd_running() { grep -qa "$(basename "$SELF").boot" "/proc/$(cat "$STATE/pid" 2>/dev/null || echo 0)/cmdline" 2>/dev/null; }
@@ -119,8 +122,6 @@ start_machine() { # start_machine FOLDER ARGS...: run this script with ARGS in n
     mkdir -p "$path"
     echo "$path" >>"$1/cgroups"
     [[ $controller != cpuset ]] || for f in cpus mems; do cat "$path/../cpuset.$f" >"$path/cpuset.$f"; done
-    # By default the whole cluster would get as much CPU as one busy process beside it.
-    [[ ! -e $path/cpu.shares ]] || echo 4096 >"$path/cpu.shares"
   done </proc/self/cgroup
   (
     while read -r path; do echo $BASHPID >"$path/cgroup.procs"; done <"$1/cgroups"

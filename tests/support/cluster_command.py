@@ -1,12 +1,15 @@
 """The test cluster from a shell: `python -m tests.support.cluster_command --help`."""
 
+import contextlib
+import json
 import os
 import subprocess
 import sys
 
 import click
+import pytest
 
-from tests.support.cluster import Cluster, build_images, open_cluster
+from tests.support.cluster import IMAGES_VARIABLE, Cluster, build_images, open_cluster
 from tests.support.cluster_backends import CommandError, NoClusterError, choose_backend
 
 
@@ -17,11 +20,25 @@ def main():
 
 @main.command()
 def build():
-    """Build both images, where a cluster can start."""
-    try:
-        click.echo("\n".join(build_images(choose_backend()).values()))
-    except NoClusterError as error:  # whether that is a failure is for the tests to say
-        click.echo(error, err=True)
+    """Build both images."""
+    click.echo("\n".join(build_images(choose_backend()).values()))
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, required=True)
+def test(arguments):
+    """Run pytest with these arguments: files side by side, and then each `exclusive` test alone."""
+    # xdist would start the files with the most tests first, and leave the long ones for last.
+    together = ["--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder"]
+    passes = [[*together, "-m", "not exclusive and not slow"], ["-m", "exclusive and not slow"]]
+    env = dict(os.environ)
+    with contextlib.ExitStack() as stack:
+        # Whether it is a failure to have no cluster is for the tests to say.
+        with contextlib.suppress(NoClusterError):
+            env[IMAGES_VARIABLE] = json.dumps(stack.enter_context(open_cluster()).images)
+        command = [sys.executable, "-m", "pytest", *arguments]
+        codes = {subprocess.call([*command, *options], env=env) for options in passes}
+    sys.exit(0 if codes - {pytest.ExitCode.NO_TESTS_COLLECTED} == {0} else 1)
 
 
 @main.command()

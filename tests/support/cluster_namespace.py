@@ -3,8 +3,10 @@
 import json
 import time
 
-from disttrain.job import API_VERSION, KIND
+from disttrain.job import API_VERSION, KIND, PLURAL
 from tests.support.cluster_backends import CommandError
+
+PATIENCE_SECONDS = 240  # tests run side by side, and beside the local ones
 
 
 def job(name, **spec):
@@ -24,6 +26,7 @@ class Namespace:
     def __init__(self, cluster, name):
         self.cluster = cluster
         self.name = name
+        self.jobs_path = f"/apis/{API_VERSION}/namespaces/{name}/{PLURAL}"
         self._volumes = []
 
     def create(self):
@@ -58,15 +61,16 @@ class Namespace:
         self.kubectl("patch", "dtj", job_name, "--type=merge", "-p", json.dumps({"spec": spec}))
 
     def status(self, job_name):
-        return self.get("dtj", job_name).get("status", {})
+        return self.cluster.api.request("GET", f"{self.jobs_path}/{job_name}").get("status", {})
 
     def pods(self, job_name=None, **labels):
         """The pods of a job, narrowed by labels such as `rank=0` or `attempt=2`; or else all."""
         labels |= {"job-name": job_name} if job_name else {}
         selector = ",".join(f"disttrain.dev/{key}={value}" for key, value in labels.items())
-        return json.loads(self.kubectl("get", "pods", f"--selector={selector}", "-o=json"))["items"]
+        path = f"/api/v1/namespaces/{self.name}/pods"
+        return self.cluster.api.request("GET", path, fields={"labelSelector": selector})["items"]
 
-    def wait_until(self, condition, what, timeout=120):
+    def wait_until(self, condition, what, timeout=PATIENCE_SECONDS):
         """Return the first true value of `condition()`, or fail with the state of the namespace."""
         deadline = time.monotonic() + timeout
         while not (value := condition()):
@@ -75,7 +79,7 @@ class Namespace:
             time.sleep(0.3)
         return value
 
-    def wait_for_phase(self, job_name, phase, timeout=120):
+    def wait_for_phase(self, job_name, phase, timeout=PATIENCE_SECONDS):
         """Return the job's status in that phase. Fails at once when the job ends otherwise."""
 
         def reached():
