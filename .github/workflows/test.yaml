@@ -13,6 +13,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # a test upgrades from the last release
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

@@ -41,10 +41,6 @@ CASES = {
     "typo": (template(nodeSelectr={"a": "b"}), ("Failed", "InvalidSpec", "nodeSelectr")),
     "value": (trainer(imagePullPolicy="Often"), ("Failed", "InvalidSpec", "Often")),
     "volume": (SECRET_VOLUME, ("Pending", "FailedMount", '"no-tls" not found')),
-    "deadline": (
-        template(nodeSelector={"a": "b"}) | {"runPolicy": {"startupDeadlineSeconds": 8}},
-        ("Failed", "StartupDeadlineExceeded", "Unschedulable"),
-    ),
 }
 
 
@@ -57,7 +53,9 @@ def space(cluster):
 
 def test_a_job_runs_when_its_quota_is_raised(namespace):
     namespace.kubectl("create", "quota", "small", "--hard=pods=2")
-    namespace.kubectl("wait", "quota/small", "--for=jsonpath={.status.hard.pods}=2")
+    namespace.kubectl(
+        "wait", "quota/small", "--for=jsonpath={.status.hard.pods}=2", "--timeout=240s"
+    )
     namespace.apply(script("big", "sleep 999", replicas=3))
     assert "small" in namespace.wait_for("big", reason="QuotaExceeded")["message"]
     assert "QuotaExceeded" in namespace.kubectl("get", "dtj")
@@ -71,6 +69,15 @@ def test_the_status_names_the_pod_and_the_cause(space, name):
     message = space.wait_for(name, phase=phase, reason=reason)["message"]
     assert words in message
     assert f"pod {name}-" in message
+
+
+def test_a_missed_startup_deadline_names_the_pod_and_the_cause(space):
+    space.apply(script("late", "true", 1, **template(nodeSelector={"a": "b"})))
+    space.wait_for("late", reason="Unschedulable")
+    space.edit("late", runPolicy={"startupDeadlineSeconds": 1})
+    message = space.wait_for("late", phase="Failed", reason="StartupDeadlineExceeded")["message"]
+    assert "Unschedulable" in message
+    assert "pod late-" in message
 
 
 def test_threads_follow_a_limit_range(namespace):

@@ -54,7 +54,7 @@ def test_a_killed_operator_reruns_nothing_and_keeps_deadlines(cluster, namespace
     cluster.operator.signal(operator, signal.SIGSTOP, container="operator")
     try:
         (folder / "go").touch()
-        namespace.kubectl("wait", f"pod/{pod}", "--for=jsonpath={.status.phase}=Succeeded")
+        namespace.wait_for_object(f"pod/{pod}", phase="Succeeded")
         namespace.kubectl("delete", "pods", "--selector=disttrain.dev/job-name in (done, once)")
     finally:
         cluster.operator.signal(operator, signal.SIGKILL, container="operator")

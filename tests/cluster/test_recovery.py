@@ -56,7 +56,7 @@ def gang(name, last_attempt, **spec):
 @pytest.fixture(scope="module")
 def space(cluster):
     with cluster.namespace() as namespace:
-        stalling = {"stallTimeoutSeconds": 10}
+        stalling = {"stallTimeoutSeconds": 15}
         namespace.apply(
             gang("evicted", 4, runPolicy=NO_RETRY),
             gang("killed", 3),

@@ -122,6 +122,8 @@ start_machine() { # start_machine FOLDER ARGS...: run this script with ARGS in n
     mkdir -p "$path"
     echo "$path" >>"$1/cgroups"
     [[ $controller != cpuset ]] || for f in cpus mems; do cat "$path/../cpuset.$f" >"$path/cpuset.$f"; done
+    # As much as the kubelet gives its pods. The default is the weight of one busy process.
+    [[ ! -e $path/cpu.shares ]] || echo $((1024 * $(nproc))) >"$path/cpu.shares"
   done </proc/self/cgroup
   (
     while read -r path; do echo $BASHPID >"$path/cgroup.procs"; done <"$1/cgroups"

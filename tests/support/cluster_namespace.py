@@ -90,6 +90,10 @@ class Namespace:
 
         return self.wait_until(reached, f"{job_name} to be {phase}", timeout)
 
+    def wait_for_object(self, name, phase):
+        condition = f"--for=jsonpath={{.status.phase}}={phase}"
+        self.kubectl("wait", name, condition, f"--timeout={PATIENCE_SECONDS}s")
+
     def claim(self, name):
         """Make a ReadWriteOnce claim, and return its folder on this machine."""
         volume = f"{self.name}-{name}"
@@ -104,9 +108,9 @@ class Namespace:
         self._volumes.append(volume)
         self.apply(_object("PersistentVolume", volume, spec=both | offer))
         # A claim that comes before its volume is available waits 15 s for the next binding pass.
-        self.kubectl("wait", f"pv/{volume}", "--for=jsonpath={.status.phase}=Available")
+        self.wait_for_object(f"pv/{volume}", phase="Available")
         self.apply(_object("PersistentVolumeClaim", name, spec=both | request))
-        self.kubectl("wait", f"pvc/{name}", "--for=jsonpath={.status.phase}=Bound")
+        self.wait_for_object(f"pvc/{name}", phase="Bound")
         return folder
 
     def secret(self, name, values):

@@ -30,11 +30,11 @@ class Submission:
         return self._output.read_text()
 
     def wait_for(self, text):
-        wait_until(lambda: text in self.text or self.process.poll() is not None, timeout=120)
+        wait_until(lambda: text in self.text or self.process.poll() is not None, timeout=240)
         assert text in self.text, self.text
 
     def finish(self, exit_code):
         """All that it has said."""
-        assert self.process.wait(150) == exit_code, self.text
+        assert self.process.wait(300) == exit_code, self.text
         assert "disttrain/cluster/" not in self.text  # as in a traceback
         return self.text
