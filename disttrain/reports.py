@@ -71,7 +71,7 @@ class Headline(Record):
     value: FiniteFloat
     """The model's figure."""
     baseline: FiniteFloat | None = None
-    """That of a constant from the training rows or, when ranking, of a random order."""
+    """That of a constant; when ranking, of a random order; for links, of popularity."""
     low: FiniteFloat | None = None
     """The lower end of the 95% confidence interval of `value`."""
     high: FiniteFloat | None = None

@@ -21,8 +21,15 @@ from disttrain.job.gate import (
     ONLY_FOR_TRAINING,
     QualityGate,
 )
+from disttrain.job.gnn import (
+    LINKS_ONLY,
+    NO_LINKS_LEFT,
+    NODES_ONLY,
+    USUAL_TEST,
+    USUAL_VALIDATION,
+    GnnTask,
+)
 from disttrain.job.graph import (
-    EDGES_NEED_NODES,
     GRAPH_READERS,
     ONE_GRAPH_SOURCE,
     PARTITIONED_ALREADY,
@@ -39,7 +46,7 @@ from disttrain.job.spec import (
     TASKS,
     TRAINING_TASKS,
 )
-from disttrain.job.tasks import QUANTILES_NOT_FOR_FUNCTION
+from disttrain.job.tasks import GRAPHS_ONLY, NOTHING_TO_PREDICT, QUANTILES_NOT_FOR_FUNCTION
 from disttrain.job.threshold import ONE_THRESHOLD_RULE, ONLY_FOR_BUILT_IN, Threshold
 from disttrain.job.torch_task import MODEL_ONLY
 from disttrain.job.tracking import NOTHING_TO_REGISTER, ONLY_TRAINING_IS_TRACKED
@@ -161,8 +168,13 @@ SECTION_RULES = {
         "xgboost needs data": "!has(self.xgboost) || has(self.data)",
         "partition needs graph": "!has(self.partition) || has(self.graph)",
         "gnn needs graph": "!has(self.gnn) || has(self.graph)",
+        NOTHING_TO_PREDICT: "!has(self.predict) || has(self.graph) || has(dyn(self.predict).input)",
+        GRAPHS_ONLY: (
+            "!has(self.predict) || has(self.graph)"
+            " || !has(self.predict.topK) && !self.predict.embeddings"
+        ),
         GRAPH_READERS: (
-            "!has(self.graph) || has(self.partition) || has(self.gnn)"
+            "!has(self.graph) || has(self.partition) || has(self.gnn) || has(self.predict)"
             " || has(self.torch) && has(self.torch.__function__)"
         ),
         PARTITIONED_ALREADY: (
@@ -228,9 +240,20 @@ SECTION_RULES = {
     },
     Graph.__name__: {
         ONE_GRAPH_SOURCE: (
-            "[has(self.nodes), has(self.chunked), has(self.partitioned)].exists_one(given, given)"
+            "[has(self.nodes) || has(self.edges) && size(self.edges) > 0, has(self.chunked),"
+            " has(self.partitioned)].exists_one(given, given)"
         ),
-        EDGES_NEED_NODES: "has(self.nodes) || !has(self.edges)",
+    },
+    GnnTask.__name__: {
+        NODES_ONLY: "self.task == 'node' || !has(self.nodeType) && !has(self.problem)",
+        LINKS_ONLY: (
+            "self.task == 'link'"
+            " || !has(self.edgeType) && !has(self.validationFraction) && !has(self.testFraction)"
+        ),
+        NO_LINKS_LEFT: (
+            f"(has(self.validationFraction) ? self.validationFraction : {USUAL_VALIDATION})"
+            f" + (has(self.testFraction) ? self.testFraction : {USUAL_TEST}) < 1.0"
+        ),
     },
     PartitionTask.__name__: {
         ASSIGNED_OR_RANDOM: "!has(self.assignments) || self.method == 'mincut'",

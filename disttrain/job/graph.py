@@ -10,9 +10,9 @@ from disttrain.job.data import AsOf
 from disttrain.job.fields import Column, FileLocation, Section, Table
 
 MAX_TYPES = 256
-ONE_GRAPH_SOURCE = "set exactly one of nodes, chunked, partitioned"
-EDGES_NEED_NODES = "edges need nodes"
-GRAPH_READERS = "graph is read only by partition, gnn or torch.function"
+ONE_GRAPH_SOURCE = "set exactly one of nodes and edges, chunked, partitioned"
+COLUMNS_NEED_SOURCE = "nodes need a source to have features, a label or a split"
+GRAPH_READERS = "graph is read only by partition, gnn, predict or torch.function"
 PARTITIONED_ALREADY = "graph.partitioned is for training; partition the graph's own tables"
 
 # A type's name becomes the name of a file, and part of DGL's `from:type:to`.
@@ -34,14 +34,16 @@ class NodeTable(Section):
 
     type: TypeName = "node"
     """The name of the node type."""
-    source: Table
-    """A file, folder, glob or table, or a list of them."""
+    source: Table | None = None
+    """A file, folder, glob or table, or a list of them. Without it, the ids that edges name."""
     as_of: AsOf | None = None
     """The version, snapshot id, tag or time at which to read a Delta or Iceberg table."""
     id: Column = "id"
     """The column of ids: integers or strings, each at most once in this table."""
     features: list[Column] = []
-    """Columns of numbers, lists or colon-joined numbers (`0.1:0.2`), joined in this order."""
+    """Columns of numbers, categories, dates, lists or colon-joined numbers (`0.1:0.2`)."""
+    categorical: list[Column] = []
+    """Features to treat as categories although they hold numbers or look like ids."""
     dtype: FeatureType = "float32"
     """The type that features are stored in."""
     label: Column | None = None
@@ -57,6 +59,14 @@ class NodeTable(Section):
     def _label_is_hidden(self) -> Self:
         if self.label in self.features:
             raise ValueError(label_as_feature(self.type, str(self.label)))
+        return self
+
+    @model_validator(mode="after")
+    def _readable_columns(self) -> Self:
+        if not self.source and (self.features or self.label or self.split):
+            raise ValueError(COLUMNS_NEED_SOURCE)
+        for column in sorted({*self.categorical} - {*self.features}):
+            raise ValueError(f"column {column!r} is in categorical, but not in features")
         return self
 
 
@@ -79,6 +89,8 @@ class EdgeTable(Section):
     """The column of ids that edges end at."""
     id: Column | None = None
     """A column of edge ids to carry along."""
+    time: Column | None = None
+    """The column that tells when each edge came to be. A link task then holds out the latest."""
     features: list[Column] = []
     """Columns of numbers, lists or colon-joined numbers, joined in this order."""
     dtype: FeatureType = "float32"
@@ -93,7 +105,7 @@ class Graph(Section):
     """The graph: tables of nodes and edges, a DGL chunked graph, or an earlier partition."""
 
     nodes: list[NodeTable] | None = Field(None, min_length=1, max_length=MAX_TYPES)
-    """One table for each node type."""
+    """One table for each node type. Without any, the nodes are those that the edges name."""
     edges: list[EdgeTable] | None = Field(None, max_length=MAX_TYPES)
     """One table for each edge type."""
     chunked: FileLocation | None = None
@@ -104,10 +116,8 @@ class Graph(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if sum(source is not None for source in (self.nodes, self.chunked, self.partitioned)) != 1:
+        if sum(map(bool, (self.nodes or self.edges, self.chunked, self.partitioned))) != 1:
             raise ValueError(ONE_GRAPH_SOURCE)
-        if self.edges is not None and not self.nodes:
-            raise ValueError(EDGES_NEED_NODES)
         relations = [found for table in self.edges or [] for found in self.relations(table)]
         for what, names in (
             ("node", [table.type for table in self.nodes or []]),
@@ -119,17 +129,32 @@ class Graph(Section):
                         f"the {what} type {name!r} is given twice; name the types apart,"
                         " or list all the files in one source"
                     )
+        reached = {name for relation in relations for name in relation[::2]}
+        for table in self.nodes or []:
+            if not table.source and table.type not in reached:
+                raise ValueError(f"the nodes {table.type!r} need a source, or edges that name them")
         return self
+
+    @property
+    def node_tables(self) -> list[NodeTable]:
+        """`nodes`, or else one without a source for each type that the edges name."""
+        if self.nodes or not self.edges:
+            return self.nodes or []
+        named = dict.fromkeys(name for t in self.edges for name in (t.from_, t.to) if name)
+        return [NodeTable(type=name) for name in named] or [NodeTable()]
 
     def relations(self, table: EdgeTable) -> list[Relation]:
         """The edge type of a table's rows, then that of their reverses if it is another."""
-        known = [nodes.type for nodes in self.nodes or []]
+        known = [nodes.type for nodes in self.node_tables]
         start, end = (name or known[0] for name in (table.from_, table.to))
         if len(known) > 1 and not (table.from_ and table.to):
             raise ValueError(f"the edges {table.type!r} need from and to, among {known}")
         for name in (start, end):
             if name not in known:
-                raise ValueError(f"the edges {table.type!r} name {name!r}, not one of {known}")
+                raise ValueError(
+                    f"the edges {table.type!r} name {name!r}, not one of {known}; for a type that"
+                    f" has no table, add {{type: {name}}} to nodes"
+                )
         reverse = [(end, f"rev_{table.type}", start)] if table.undirected and start != end else []
         return [(start, table.type, end), *reverse]
 
@@ -137,4 +162,4 @@ class Graph(Section):
     def locations(self) -> list[str]:
         tables: list[NodeTable | EdgeTable] = [*(self.nodes or []), *(self.edges or [])]
         folders = filter(None, (self.chunked, self.partitioned))
-        return [*(location for table in tables for location in table.source), *folders]
+        return [*(location for table in tables for location in table.source or ()), *folders]

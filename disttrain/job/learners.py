@@ -11,7 +11,8 @@ class LearnerEntry(NamedTuple):
 LEARNERS: Final = {
     "xgboost": LearnerEntry("xgboost", "disttrain_worker.learners.xgboost:XGBoostLearner"),
     "mlp": LearnerEntry("torch", "disttrain_worker.learners.mlp:MlpLearner"),
-    "graphsage": LearnerEntry("gnn", "disttrain_worker.learners.graphsage:GraphSageLearner"),
+    "graphsage": LearnerEntry("gnn", "disttrain_worker.learners.sage_nodes:NodeLearner"),
+    "graphsage-link": LearnerEntry("gnn", "disttrain_worker.learners.sage_links:LinkLearner"),
 }
 
 

@@ -1,7 +1,7 @@
 """The metrics that a job can ask for, and the kinds of problem that each one fits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
@@ -12,9 +12,11 @@ class Problem(StrEnum):
     MULTICLASS = "multiclass"
     REGRESSION = "regression"
     RANKING = "ranking"
+    LINK = "link"
 
 
 RANKING_METRICS = ("ndcg", "map", "pre")
+LINK_METRICS = ("mrr", "hits")  # of a link's rank among the nodes that it could have gone to
 # Of the positive class; with more than two classes, the plain mean over the classes.
 CLASS_METRICS = ("precision", "recall", "f1")
 _REGRESSION = ("rmse", "rmsle", "mae", "mape", "mphe", "r2", "quantile", "logloss")
@@ -24,6 +26,7 @@ METRICS = {
     Problem.MULTICLASS: ("mlogloss", "auc", "aucpr", "merror", "accuracy", *CLASS_METRICS),
     Problem.REGRESSION: _REGRESSION + _LIKELIHOODS,
     Problem.RANKING: RANKING_METRICS,
+    Problem.LINK: (*LINK_METRICS, "auc", "aucpr", "logloss", "error", "accuracy", *CLASS_METRICS),
 }
 METRIC_KINDS = sorted({kind for kinds in METRICS.values() for kind in kinds})
 # Of the interval from the lowest predicted quantile to the highest. No model should be chosen by
@@ -36,10 +39,16 @@ STANDARD_METRICS = {
     Problem.MULTICLASS: ("accuracy", "mlogloss"),
     Problem.REGRESSION: ("rmse", "mae", "r2"),
     Problem.RANKING: ("ndcg", "ndcg@10"),
+    Problem.LINK: ("auc", "mrr", "hits@1", "hits@10", "hits@50", "logloss"),
 }
-_HIGHER_IS_BETTER = ("auc", "aucpr", "accuracy", "r2", "coverage", *CLASS_METRICS, *RANKING_METRICS)
+_HIGHER_IS_BETTER = (
+    *("auc", "aucpr", "accuracy", "r2", "coverage"),
+    *CLASS_METRICS,
+    *RANKING_METRICS,
+    *LINK_METRICS,
+)
 _TAKE_ARGUMENT = (
-    *("error", "accuracy", "tweedie-nloglik", "quantile"),
+    *("error", "accuracy", "tweedie-nloglik", "quantile", "hits"),
     *CLASS_METRICS,
     *RANKING_METRICS,
 )
@@ -68,7 +77,8 @@ def parse_metric(name: str) -> Metric:
     ):
         raise ValueError(f"unknown metric {name!r}; use one of {', '.join(known)}")
     argument = float(match["argument"]) if match["argument"] else None
-    if match["kind"] in RANKING_METRICS and argument is not None and (argument % 1 or not argument):
+    is_cut = match["kind"] == "hits" or (match["kind"] in RANKING_METRICS and argument is not None)
+    if is_cut and (not argument or argument % 1):
         raise ValueError(f"the metric {name!r} needs a whole number of rows above 0 after the @")
     if match["kind"] == "quantile" and argument is not None and not 0 < argument < 1:
         raise ValueError(f"the metric {name!r} needs a level between 0 and 1 after the @")
@@ -95,7 +105,9 @@ def written_level(level: float) -> str:
     return f"{Decimal(repr(level)):f}"
 
 
-def baseline_name(metric: str) -> str:
-    """What that metric is set beside."""
+def baseline_name(metric: str, reported: Container[str]) -> str:
+    """What that metric is set beside. The model's other `reported` metrics tell its kind."""
+    if "mrr" in reported:
+        return "popularity"
     is_ranking = metric.partition("@")[0].removesuffix("-") in RANKING_METRICS
     return "a random order" if is_ranking else "a constant"

@@ -18,7 +18,13 @@ from disttrain.job.graph import GRAPH_READERS, PARTITIONED_ALREADY, Graph
 from disttrain.job.metric_names import check_level
 from disttrain.job.partition import PartitionTask
 from disttrain.job.search_space import Trainer, checked_space, with_params
-from disttrain.job.tasks import USUAL_ROUNDS, PredictTask, XGBoostTask
+from disttrain.job.tasks import (
+    GRAPHS_ONLY,
+    NOTHING_TO_PREDICT,
+    USUAL_ROUNDS,
+    PredictTask,
+    XGBoostTask,
+)
 from disttrain.job.threshold import ONLY_FOR_BUILT_IN, Threshold
 from disttrain.job.torch_task import USUAL_EPOCHS, TorchTask
 from disttrain.job.tracking import NOTHING_TO_REGISTER, ONLY_TRAINING_IS_TRACKED, Tracking
@@ -167,7 +173,11 @@ class JobSpec(Section):
         if self.graph is None:
             if self.partition or self.gnn:
                 raise ValueError(f"{self.task} needs graph")
-        elif not (self.partition or self.gnn or (self.torch and self.torch.function)):
+            if self.predict and not self.predict.input:
+                raise ValueError(NOTHING_TO_PREDICT)
+            if self.predict and (self.predict.top_k or self.predict.embeddings):
+                raise ValueError(GRAPHS_ONLY)
+        elif not (self.partition or self.gnn or self.predict or (self.torch and self.function)):
             raise ValueError(GRAPH_READERS)
         elif self.partition and self.graph.partitioned:
             raise ValueError(PARTITIONED_ALREADY)
@@ -253,6 +263,8 @@ class JobSpec(Section):
     @property
     def learner(self) -> str | None:
         """Its name in the table of learners, if the task trains a built-in model."""
+        if self.gnn and self.gnn.task == "link":
+            return f"{self.gnn.model}-link"
         network = self.torch or self.gnn
         return (
             network.model if network else "xgboost" if self.xgboost and not self.function else None
@@ -295,9 +307,8 @@ class JobSpec(Section):
     @property
     def read_by_all(self) -> list[str]:
         """The locations that every rank reads."""
-        if self.predict:
-            return self.predict.input
         tables = list(chain(*self.data.tables.values())) if self.data else []
+        tables += (self.predict and self.predict.input) or []
         assignments = self.partition and self.partition.assignments
         graph = self.graph.locations if self.graph else []
         return [*tables, *graph, *([assignments] if assignments else [])]

@@ -11,6 +11,8 @@ from disttrain.job.xgboost_params import TASK_PARAMS, check_quantiles, checked_p
 
 USUAL_ROUNDS: Final = 100
 QUANTILES_NOT_FOR_FUNCTION: Final = "quantiles has no effect on a function"
+NOTHING_TO_PREDICT: Final = "predict needs input or a graph"
+GRAPHS_ONLY: Final = "predict.topK and predict.embeddings need a graph"
 
 
 class XGBoostTask(Section):
@@ -72,12 +74,20 @@ class XGBoostTask(Section):
 
 
 class PredictTask(Section):
-    """Scores a table with a trained model."""
+    """Scores a table with a trained model, or `graph` with a GNN."""
 
     model: FileLocation
     """The output of an earlier job, or a model file."""
-    input: Table
-    """The table to score: a file, folder, glob or table, or a list of them."""
+    input: Table | None = None
+    """The table to score: a file, folder, glob or table, or a list. With a `graph`, node pairs."""
+    src: Column = "src"
+    """With a `graph`, the column of `input` that holds the id of each pair's source."""
+    dst: Column = "dst"
+    """The column that holds the id of its destination."""
+    top_k: int | None = Field(None, ge=1, le=10_000)
+    """Write so many new links for each source in `input`; without `input`, for all (10)."""
+    embeddings: bool = False
+    """With a `graph`, also write each node's vector, to `embeddings/<node type>/`."""
     as_of: AsOf | None = None
     """The version, snapshot id, tag or time at which to read a Delta or Iceberg table."""
     where: Where | None = None

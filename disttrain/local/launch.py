@@ -123,7 +123,7 @@ def gpu_share(visible: str | None, rank: int, gpus: int) -> str:
 
 def check_runnable(spec: JobSpec) -> None:
     partition = spec.partition
-    if spec.torch or spec.gnn or (partition and "pyg" in partition.export):
+    if spec.torch or (spec.graph and not partition) or (partition and "pyg" in partition.export):
         require("torch", _WORKER_LIBRARIES + _TORCH_LIBRARIES, "this job")
     elif spec.predict:
         require("predict", _PREDICT_LIBRARIES, "this job")

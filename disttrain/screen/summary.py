@@ -90,7 +90,8 @@ def _headline(result: Result) -> str:
     if headline.low is not None and headline.high is not None:
         text += f" (95% interval {headline.low:.4g} to {headline.high:.4g})"
     if headline.baseline is not None:
-        text += f"; {baseline_name(headline.metric)} gets {headline.baseline:.4g}"
+        name = baseline_name(headline.metric, result.metrics.get(headline.table, ()))
+        text += f"; {name} gets {headline.baseline:.4g}"
     return text
 
 

@@ -40,7 +40,7 @@ def whole_graph_scores(graph, weights):
     for name, x in values.items():
         scaled = (x - weights[f"scales.{name}:.centre"]) * weights[f"scales.{name}:.factor"]
         values[name] = np.nan_to_num(scaled)
-    values["store"], counts = np.ones((2, 1)), {}
+    values["store"], counts = weights["learned.store:.values"], {}
     for table in graph["edges"]:
         start, name, end, edges = table["from"], table["type"], table["to"], frames[table["type"]]
         src, dst = (
@@ -173,11 +173,13 @@ def test_the_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(EXAMPLES)
     runpy.run_path("examples/graph_tables.py")
-    for name in ("partition", "gnn", "function"):
+    for name in ("partition", "gnn", "function", "links", "recommend"):
         run_job(yaml.safe_load((EXAMPLES / f"graph_{name}.yaml").read_text())["spec"])
     assert manifest("out/shop-parts")["edgeCut"] < 0.2
     assert manifest("out/shop-taste")["metrics"]["test"]["accuracy"] > 0.9
     assert manifest("out/shop-function")["metrics"]["reported"]["accuracy"] > 0.9
+    assert manifest("out/shop-links")["metrics"]["test"]["auc"] > 0.65
+    assert predicted(Path("out/shop-recommendations")).groupby("src").size().eq(5).all()
 
 
 def test_infinite_features_are_extreme_and_spoil_no_scale(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from disttrain_worker.graph.gnn import network as sage
+from disttrain_worker.graph.gnn import inference
 from disttrain_worker.graph.gnn.network import GraphSage, Layer, SageShape, Scale
 from disttrain_worker.graph.gnn.sampling import Neighbours, Sampler, choose
 from disttrain_worker.graph.partitioned_graph import move_to_parts
@@ -33,11 +33,13 @@ def sampled(graph, ranks, parts, fanout, owner="byDst", fraction=0.1):
 
     def work(slices):
         assignment = {"node": slices.nodes["node"].rows.own % parts}
-        sampler = Sampler(move_to_parts(slices, assignment, parts, owner), CPU, fraction, 1 << 30)
+        sampler = Sampler(
+            Neighbours.of(move_to_parts(slices, assignment, parts, owner)), CPU, fraction, 1 << 30
+        )
         cache = sampler.cache
         positions = np.argsort(np.argsort(np.arange(COUNT) % parts, kind="stable"))[SEEDS]
         asked = positions if slices.gang.rank == ranks - 1 else positions[:0]
-        batch = sampler.sample("node", asked, fanout, seed=5)
+        batch = sampler.sample({"node": asked}, fanout, seed=5)
         ids = batch.x["node"][:, 0].long()
         assert ids[: len(asked)].tolist() == SEEDS[: len(asked)].tolist()
         edges = [ids[block.edge_index["node", "edge", "node"]].T for block in batch.blocks]
@@ -71,7 +73,7 @@ def test_a_hub_is_scored_in_pieces_as_it_would_be_at_once(tmp_path, monkeypatch)
     shape = SageShape(
         node_type="node", features={"node": 1}, relations=relations, hops=2, hidden=[4], outputs=3
     )
-    network, sizes, of_edges = GraphSage(shape, scales), [], Layer.of_edges
+    network, sizes, of_edges = GraphSage(shape, scales, {}), [], Layer.of_edges
 
     def watched(layer, relation, sources, edges, targets):
         sizes.append(max(len(sources), edges.shape[1]))
@@ -79,17 +81,19 @@ def test_a_hub_is_scored_in_pieces_as_it_would_be_at_once(tmp_path, monkeypatch)
 
     def neighbours(slices):
         halves = {"node": slices.nodes["node"].rows.own * 2 // COUNT}
-        return Neighbours(move_to_parts(slices, halves, 2, "byDst"))
+        return Neighbours.of(move_to_parts(slices, halves, 2, "byDst"))
 
     def at_once(slices):
-        sampler = Sampler(neighbours(slices).graph, CPU, 0, 0)
-        batch = sampler.sample("node", np.arange(COUNT), [-1, -1], 0)
-        return network(batch).softmax(1).detach()
+        sampler = Sampler(neighbours(slices), CPU, 0, 0)
+        batch = sampler.sample({"node": np.arange(COUNT)}, [-1, -1], 0)
+        return network(batch.x, {"node": torch.empty(COUNT, 0)}, batch.blocks)["node"].detach()
 
     (expected,) = on_slices(1, graph, at_once)
-    monkeypatch.setattr(sage, "PIECE_VALUES", 400)
+    monkeypatch.setattr(inference, "PIECE_VALUES", 400)
     monkeypatch.setattr(Layer, "of_edges", watched)
-    scores = on_slices(3, graph, lambda got: network.probabilities(neighbours(got)))
+    scores = on_slices(
+        3, graph, lambda got: inference.infer(network, neighbours(got), {}).outputs["node"]
+    )
     np.testing.assert_allclose(np.concatenate(scores), expected, atol=1e-6)
     assert max(sizes) == 101 < np.bincount(SRC).max() / 5
 

@@ -12,10 +12,13 @@ from tests.support.ranks import manifest, preload, run_job
 from tests.support.samples import saved
 
 preload(
-    "disttrain_worker.learners.graphsage",
+    "disttrain_worker.learners.sage_links",
+    "disttrain_worker.learners.sage_nodes",
+    "disttrain_worker.tasks.predict_graph",
     "disttrain_worker.functions.graph",
     "disttrain_worker.tasks.partition",
     "pymetis",
+    "torch._dynamo",
 )
 
 CHINOOK_EDGES = [
@@ -60,6 +63,28 @@ def shop(folder, users=300, stores=2):
             at["follows"] | {"from": "user", "to": "user"},
             at["sells"] | {"from": "store", "to": "item"},
         ],
+    }
+
+
+def market(folder, users=160, items=48):
+    """Users with no table buy mostly in one of 8 departments. Some purchases are repeated, and
+    another table lists them all the other way round.
+    """
+    random = np.random.default_rng(1)
+    item = pd.DataFrame({"id": random.permutation(items) * 7, "aisle": np.arange(items) % 8})
+    buyer = random.integers(users, size=5 * users)
+    department = np.where(random.random(len(buyer)) < 0.95, buyer, buyer + 1) % 8
+    bought = item.id.to_numpy()[random.integers(items // 8, size=len(buyer)) * 8 + department]
+    buys = pd.DataFrame({"src": [f"u{n}" for n in buyer], "dst": bought})
+    back = {"type": "sold_to", "from": "item", "to": "user", "src": "dst", "dst": "src"}
+    source = {"source": saved(buys, folder / "buys.parquet")}
+    roles = {"features": ["aisle"], "categorical": ["aisle"]}
+    return {
+        "nodes": [
+            {"type": "user"},
+            {"type": "item", "source": saved(item, folder / "items.parquet")} | roles,
+        ],
+        "edges": [{"type": "buys", "from": "user", "to": "item"} | source, back | source],
     }
 
 

@@ -120,7 +120,7 @@ def _tracked(runtime: "Runtime", output: "Output") -> "Runtime":
 
 def _import_task(spec: JobSpec) -> "Callable[[Runtime], TaskResult]":
     """Each task loads only the libraries that it needs."""
-    if spec.torch or spec.gnn:
+    if spec.torch or spec.gnn or (spec.predict and spec.graph):
         require_torch("this job")
     if spec.function:
         from disttrain_worker.tasks import function
@@ -134,6 +134,10 @@ def _import_task(spec: JobSpec) -> "Callable[[Runtime], TaskResult]":
         from disttrain_worker.training.learner import learner_class
 
         return partial(train.run, learner_class(spec.learner))
+    if spec.predict and spec.graph:
+        from disttrain_worker.tasks import predict_graph
+
+        return predict_graph.run
     if spec.predict:
         from disttrain_worker.tasks import predict
 

@@ -300,14 +300,13 @@ spec:
                 type: object
                 properties:
                   nodes:
-                    description: One table for each node type.
+                    description: One table for each node type. Without any, the nodes are those that the
+                      edges name.
                     maxItems: 256
                     minItems: 1
                     type: array
                     items:
                       description: The nodes of one type.
-                      required:
-                      - source
                       type: object
                       properties:
                         type:
@@ -317,7 +316,8 @@ spec:
                           type: string
                           default: node
                         source:
-                          description: A file, folder, glob or table, or a list of them.
+                          description: A file, folder, glob or table, or a list of them. Without it, the
+                            ids that edges name.
                           minLength: 1
                           minItems: 1
                           items:
@@ -337,8 +337,15 @@ spec:
                           x-kubernetes-int-or-string: true
                           default: id
                         features:
-                          description: Columns of numbers, lists or colon-joined numbers (`0.1:0.2`),
-                            joined in this order.
+                          description: Columns of numbers, categories, dates, lists or colon-joined numbers
+                            (`0.1:0.2`).
+                          type: array
+                          items:
+                            minLength: 1
+                            x-kubernetes-int-or-string: true
+                        categorical:
+                          description: Features to treat as categories although they hold numbers or look
+                            like ids.
                           type: array
                           items:
                             minLength: 1
@@ -491,6 +498,11 @@ spec:
                           default: dst
                         id:
                           description: A column of edge ids to carry along.
+                          minLength: 1
+                          x-kubernetes-int-or-string: true
+                        time:
+                          description: The column that tells when each edge came to be. A link task then
+                            holds out the latest.
                           minLength: 1
                           x-kubernetes-int-or-string: true
                         features:
@@ -660,11 +672,9 @@ spec:
                         default: false
                     default: {}
                 x-kubernetes-validations:
-                - rule: '[has(self.nodes), has(self.chunked), has(self.partitioned)].exists_one(given,
-                    given)'
-                  message: set exactly one of nodes, chunked, partitioned
-                - rule: has(self.nodes) || !has(self.edges)
-                  message: edges need nodes
+                - rule: '[has(self.nodes) || has(self.edges) && size(self.edges) > 0, has(self.chunked),
+                    has(self.partitioned)].exists_one(given, given)'
+                  message: set exactly one of nodes and edges, chunked, partitioned
               xgboost:
                 description: Boosts trees over XGBoost's collective. Left empty, it finds good settings
                   by itself.
@@ -808,10 +818,9 @@ spec:
                 - rule: '!has(self.__function__) || !has(self.earlyStoppingEpochs)'
                   message: earlyStoppingEpochs has no effect on a function; use params
               predict:
-                description: Scores a table with a trained model.
+                description: Scores a table with a trained model, or `graph` with a GNN.
                 required:
                 - model
-                - input
                 type: object
                 properties:
                   model:
@@ -819,13 +828,35 @@ spec:
                     minLength: 1
                     type: string
                   input:
-                    description: 'The table to score: a file, folder, glob or table, or a list of them.'
+                    description: 'The table to score: a file, folder, glob or table, or a list. With a
+                      `graph`, node pairs.'
                     minLength: 1
                     minItems: 1
                     items:
                       minLength: 1
                       type: string
                     x-kubernetes-preserve-unknown-fields: true
+                  src:
+                    description: With a `graph`, the column of `input` that holds the id of each pair's
+                      source.
+                    minLength: 1
+                    x-kubernetes-int-or-string: true
+                    default: src
+                  dst:
+                    description: The column that holds the id of its destination.
+                    minLength: 1
+                    x-kubernetes-int-or-string: true
+                    default: dst
+                  topK:
+                    description: Write so many new links for each source in `input`; without `input`,
+                      for all (10).
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  embeddings:
+                    description: With a `graph`, also write each node's vector, to `embeddings/<node type>/`.
+                    type: boolean
+                    default: false
                   asOf:
                     description: The version, snapshot id, tag or time at which to read a Delta or Iceberg
                       table.
@@ -983,7 +1014,8 @@ spec:
                 - rule: '!has(self.export) || !(''pyg'' in self.export) || self.assignEdges == ''byDst'''
                   message: 'PyG''s layout keeps edges with their destination; use assignEdges: byDst'
               gnn:
-                description: Classifies the nodes of `graph`.
+                description: Trains a graph neural network on `graph`, to predict the labels of nodes
+                  or new links.
                 type: object
                 properties:
                   model:
@@ -993,11 +1025,56 @@ spec:
                     enum:
                     - graphsage
                     default: graphsage
+                  task:
+                    description: Whether to predict the label of one node type, or the edges of one edge
+                      type.
+                    enum:
+                    - node
+                    - link
+                    type: string
+                    default: node
                   nodeType:
-                    description: The nodes to classify. Needed when several types have a label.
+                    description: The nodes whose label to predict. Needed when several types have one.
                     maxLength: 63
                     pattern: ^[^\s/\\:*?\[\].]+$
                     type: string
+                  problem:
+                    description: What a label of numbers means. By default, a few are classes and many
+                      are a quantity.
+                    enum:
+                    - classification
+                    - regression
+                    type: string
+                  edgeType:
+                    description: The edges to predict, as `buys` or `user:buys:item`. Needed when there
+                      are several types.
+                    maxLength: 191
+                    minLength: 1
+                    type: string
+                  validationFraction:
+                    description: The share of the links to hold out for validation. 0.05 by default.
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                    maximum: 1
+                    exclusiveMaximum: true
+                  testFraction:
+                    description: The share of the links to hold out for the final test. 0.1 by default.
+                    minimum: 0
+                    type: number
+                    maximum: 1
+                    exclusiveMaximum: true
+                  embeddings:
+                    description: Also write each node's vector, to `embeddings/<node type>/` in the output.
+                    type: boolean
+                    default: false
+                  learnedWidth:
+                    description: The width of the vector that is learned for each node without features.
+                      0 learns none.
+                    maximum: 1024
+                    minimum: 0
+                    type: integer
+                    default: 64
                   hidden:
                     description: The width of all hidden layers, or of each. With one for each hop, a
                       linear layer follows.
@@ -1025,19 +1102,20 @@ spec:
                     - 25
                     - 10
                   epochs:
-                    description: The passes over the training nodes. The one with the lowest validation
-                      loss is kept.
+                    description: The passes over the training nodes or links. The one that validates best
+                      is kept.
                     maximum: 1000000
                     minimum: 1
                     type: integer
                     default: 20
                   earlyStoppingEpochs:
-                    description: Stop after this many epochs without a lower validation loss.
+                    description: Stop after this many epochs without a lower validation loss or, for links,
+                      a higher MRR.
                     minimum: 1
                     type: integer
                   batchSize:
-                    description: The training nodes in an average step, on all ranks together. By default
-                      16 to 1,024.
+                    description: The nodes or links in an average step, on all ranks together. By default,
+                      by their number.
                     minimum: 1
                     type: integer
                   learningRate:
@@ -1073,6 +1151,15 @@ spec:
                       may be `output`.
                     minLength: 1
                     type: string
+                x-kubernetes-validations:
+                - rule: self.task == 'node' || !has(self.nodeType) && !has(self.problem)
+                  message: 'nodeType and problem are only for task: node'
+                - rule: self.task == 'link' || !has(self.edgeType) && !has(self.validationFraction) &&
+                    !has(self.testFraction)
+                  message: 'edgeType, validationFraction and testFraction are only for task: link'
+                - rule: '(has(self.validationFraction) ? self.validationFraction : 0.05) + (has(self.testFraction)
+                    ? self.testFraction : 0.1) < 1.0'
+                  message: validationFraction and testFraction leave no links to train on
               command:
                 description: Your own program and its arguments, run on every rank. With `[]`, the `command`
                   of the template's `trainer`, or else the image's entrypoint.
@@ -1340,8 +1427,13 @@ spec:
               message: partition needs graph
             - rule: '!has(self.gnn) || has(self.graph)'
               message: gnn needs graph
-            - rule: '!has(self.graph) || has(self.partition) || has(self.gnn) || has(self.torch) && has(self.torch.__function__)'
-              message: graph is read only by partition, gnn or torch.function
+            - rule: '!has(self.predict) || has(self.graph) || has(dyn(self.predict).input)'
+              message: predict needs input or a graph
+            - rule: '!has(self.predict) || has(self.graph) || !has(self.predict.topK) && !self.predict.embeddings'
+              message: predict.topK and predict.embeddings need a graph
+            - rule: '!has(self.graph) || has(self.partition) || has(self.gnn) || has(self.predict) ||
+                has(self.torch) && has(self.torch.__function__)'
+              message: graph is read only by partition, gnn, predict or torch.function
             - rule: '!has(self.partition) || !has(self.graph) || !has(self.graph.partitioned)'
               message: graph.partitioned is for training; partition the graph's own tables
             - rule: '!has(self.xgboost) || !has(self.xgboost.earlyStoppingRounds) || !has(self.data) ||
@@ -1380,10 +1472,10 @@ spec:
                 && has(self.torch.from)) && !(has(self.gnn) && has(self.gnn.from))'
               message: tune fits its models anew, so it cannot go with from
             - rule: '!has(self.tune) || !has(self.tune.metric) || has(self.xgboost) && has(self.xgboost.__function__)
-                || has(self.torch) && has(self.torch.__function__) || self.tune.metric.matches(''^(accuracy|auc|aucpr|error|f1|gamma-deviance|gamma-nloglik|logloss|mae|map|mape|merror|mlogloss|mphe|ndcg|poisson-nloglik|pre|precision|quantile|r2|recall|rmse|rmsle|tweedie-nloglik)(@[0-9.]+)?-?$'')'
+                || has(self.torch) && has(self.torch.__function__) || self.tune.metric.matches(''^(accuracy|auc|aucpr|error|f1|gamma-deviance|gamma-nloglik|hits|logloss|mae|map|mape|merror|mlogloss|mphe|mrr|ndcg|poisson-nloglik|pre|precision|quantile|r2|recall|rmse|rmsle|tweedie-nloglik)(@[0-9.]+)?-?$'')'
               message: tune.metric must be one of accuracy, auc, aucpr, error, f1, gamma-deviance, gamma-nloglik,
-                logloss, mae, map, mape, merror, mlogloss, mphe, ndcg, poisson-nloglik, pre, precision,
-                quantile, r2, recall, rmse, rmsle, tweedie-nloglik
+                hits, logloss, mae, map, mape, merror, mlogloss, mphe, mrr, ndcg, poisson-nloglik, pre,
+                precision, quantile, r2, recall, rmse, rmsle, tweedie-nloglik
             - rule: '!has(self.tune) || !has(self.tune.goal) || has(self.xgboost) && has(self.xgboost.__function__)
                 || has(self.torch) && has(self.torch.__function__)'
               message: tune.goal is only for a function's own metric
@@ -1391,7 +1483,7 @@ spec:
                 || has(self.torch) && has(self.torch.__function__))'
               message: tune.metric must name a figure that the function reports
             - rule: '!has(self.tune) || !has(self.tune.metric) || has(self.tune.goal) || self.tune.metric
-                == ''loss'' || self.tune.metric.matches(''^(accuracy|auc|aucpr|error|f1|gamma-deviance|gamma-nloglik|logloss|mae|map|mape|merror|mlogloss|mphe|ndcg|poisson-nloglik|pre|precision|quantile|r2|recall|rmse|rmsle|tweedie-nloglik)(@[0-9.]+)?-?$'')
+                == ''loss'' || self.tune.metric.matches(''^(accuracy|auc|aucpr|error|f1|gamma-deviance|gamma-nloglik|hits|logloss|mae|map|mape|merror|mlogloss|mphe|mrr|ndcg|poisson-nloglik|pre|precision|quantile|r2|recall|rmse|rmsle|tweedie-nloglik)(@[0-9.]+)?-?$'')
                 || !(has(self.xgboost) && has(self.xgboost.__function__) || has(self.torch) && has(self.torch.__function__))'
               message: tune.goal must say whether to minimize or maximize tune.metric
             - rule: '!has(self.tune) || self.tune.trials == 1 || has(dyn(self.tune).space) || !(has(self.xgboost)
@@ -1459,12 +1551,23 @@ spec:
                 && has(self.gnn) && has(oldSelf.gnn) && has(self.gnn.epochs) && self.gnn.epochs >= (has(oldSelf.gnn.epochs)
                 ? oldSelf.gnn.epochs : 20) && (has(dyn(self.gnn).model) ? has(dyn(oldSelf.gnn).model)
                 && [dyn(self.gnn).model] == [dyn(oldSelf.gnn).model] : !has(dyn(oldSelf.gnn).model)) &&
-                (has(dyn(self.gnn).nodeType) ? has(dyn(oldSelf.gnn).nodeType) && [dyn(self.gnn).nodeType]
-                == [dyn(oldSelf.gnn).nodeType] : !has(dyn(oldSelf.gnn).nodeType)) && (has(dyn(self.gnn).hidden)
-                ? has(dyn(oldSelf.gnn).hidden) && [dyn(self.gnn).hidden] == [dyn(oldSelf.gnn).hidden]
-                : !has(dyn(oldSelf.gnn).hidden)) && (has(dyn(self.gnn).fanout) ? has(dyn(oldSelf.gnn).fanout)
-                && [dyn(self.gnn).fanout] == [dyn(oldSelf.gnn).fanout] : !has(dyn(oldSelf.gnn).fanout))
-                && (has(dyn(self.gnn).earlyStoppingEpochs) ? has(dyn(oldSelf.gnn).earlyStoppingEpochs)
+                (has(dyn(self.gnn).task) ? has(dyn(oldSelf.gnn).task) && [dyn(self.gnn).task] == [dyn(oldSelf.gnn).task]
+                : !has(dyn(oldSelf.gnn).task)) && (has(dyn(self.gnn).nodeType) ? has(dyn(oldSelf.gnn).nodeType)
+                && [dyn(self.gnn).nodeType] == [dyn(oldSelf.gnn).nodeType] : !has(dyn(oldSelf.gnn).nodeType))
+                && (has(dyn(self.gnn).problem) ? has(dyn(oldSelf.gnn).problem) && [dyn(self.gnn).problem]
+                == [dyn(oldSelf.gnn).problem] : !has(dyn(oldSelf.gnn).problem)) && (has(dyn(self.gnn).edgeType)
+                ? has(dyn(oldSelf.gnn).edgeType) && [dyn(self.gnn).edgeType] == [dyn(oldSelf.gnn).edgeType]
+                : !has(dyn(oldSelf.gnn).edgeType)) && (has(dyn(self.gnn).validationFraction) ? has(dyn(oldSelf.gnn).validationFraction)
+                && [dyn(self.gnn).validationFraction] == [dyn(oldSelf.gnn).validationFraction] : !has(dyn(oldSelf.gnn).validationFraction))
+                && (has(dyn(self.gnn).testFraction) ? has(dyn(oldSelf.gnn).testFraction) && [dyn(self.gnn).testFraction]
+                == [dyn(oldSelf.gnn).testFraction] : !has(dyn(oldSelf.gnn).testFraction)) && (has(dyn(self.gnn).embeddings)
+                ? has(dyn(oldSelf.gnn).embeddings) && [dyn(self.gnn).embeddings] == [dyn(oldSelf.gnn).embeddings]
+                : !has(dyn(oldSelf.gnn).embeddings)) && (has(dyn(self.gnn).learnedWidth) ? has(dyn(oldSelf.gnn).learnedWidth)
+                && [dyn(self.gnn).learnedWidth] == [dyn(oldSelf.gnn).learnedWidth] : !has(dyn(oldSelf.gnn).learnedWidth))
+                && (has(dyn(self.gnn).hidden) ? has(dyn(oldSelf.gnn).hidden) && [dyn(self.gnn).hidden]
+                == [dyn(oldSelf.gnn).hidden] : !has(dyn(oldSelf.gnn).hidden)) && (has(dyn(self.gnn).fanout)
+                ? has(dyn(oldSelf.gnn).fanout) && [dyn(self.gnn).fanout] == [dyn(oldSelf.gnn).fanout]
+                : !has(dyn(oldSelf.gnn).fanout)) && (has(dyn(self.gnn).earlyStoppingEpochs) ? has(dyn(oldSelf.gnn).earlyStoppingEpochs)
                 && [dyn(self.gnn).earlyStoppingEpochs] == [dyn(oldSelf.gnn).earlyStoppingEpochs] : !has(dyn(oldSelf.gnn).earlyStoppingEpochs))
                 && (has(dyn(self.gnn).batchSize) ? has(dyn(oldSelf.gnn).batchSize) && [dyn(self.gnn).batchSize]
                 == [dyn(oldSelf.gnn).batchSize] : !has(dyn(oldSelf.gnn).batchSize)) && (has(dyn(self.gnn).learningRate)
@@ -1763,8 +1866,8 @@ spec:
                         description: The model's figure.
                         type: number
                       baseline:
-                        description: That of a constant from the training rows or, when ranking, of a
-                          random order.
+                        description: That of a constant; when ranking, of a random order; for links, of
+                          popularity.
                         type: number
                       low:
                         description: The lower end of the 95% confidence interval of `value`.

@@ -11,7 +11,7 @@ from disttrain.errors import SpecError
 from disttrain.job.gnn import GnnTask
 from disttrain_worker.features.draws import stream_seed
 from disttrain_worker.graph.columns import SPLITS, numeric_labels, take
-from disttrain_worker.graph.gnn.sampling import MiniBatch, Sampler, split_into_steps
+from disttrain_worker.graph.gnn.sampling import MiniBatch, Neighbours, Sampler, split_into_steps
 from disttrain_worker.graph.lookup import Lookup
 from disttrain_worker.graph.parts.assembly import assemble
 from disttrain_worker.graph.parts.geometric import to_geometric
@@ -69,5 +69,6 @@ class GraphContext:
     def _batch(self, name: str, positions: Ints, fanout: Sequence[int], seed: int) -> MiniBatch:
         if self._sampler is None:  # a function that never samples is spared its cache
             fraction = GnnTask().cache_fraction
-            self._sampler = Sampler(self._graph, self._device, fraction, self._runtime.memory)
-        return self._sampler.sample(name, positions, fanout, seed)
+            neighbours = Neighbours.of(self._graph)
+            self._sampler = Sampler(neighbours, self._device, fraction, self._runtime.memory)
+        return self._sampler.sample({name: positions}, fanout, seed)

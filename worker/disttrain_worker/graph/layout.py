@@ -11,16 +11,34 @@ import numpy as np
 
 from disttrain.job.graph import Relation
 from disttrain.record import Record
+from disttrain_worker.features.encoding import Feature
+from disttrain_worker.features.signature import Signature
 from disttrain_worker.graph.sharding.sorting import Ints, offsets
 
 LAYOUT = "graph.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds categories and dates; a graph without them is written as 1
+
+
+class NodeEncoding(Record):
+    """How the columns of a node table became its matrix of features."""
+
+    columns: list[str]
+    widths: list[int]
+    signature: Signature | None = None  # of the columns that are not plain numbers or vectors
+
+    @property
+    def placed(self) -> dict[int, Feature]:
+        """The signature's features, each by the place at which it starts in the matrix."""
+        features = {f.column: f for f in self.signature.features} if self.signature else {}
+        starts = zip(self.columns, offsets(self.widths).tolist(), strict=False)
+        return {start: features[column] for column, start in starts if column in features}
 
 
 class NodeType(Record):
     name: str
     counts: list[int]
     classes: list[str] | None = None  # of a label that is text
+    encoding: NodeEncoding | None = None  # a chunked graph has none
 
 
 class EdgeType(Record):
@@ -29,7 +47,7 @@ class EdgeType(Record):
 
 
 class GraphLayout(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     parts: int
     assign_edges: Literal["byDst", "bySrc"]
     nodes: list[NodeType]
@@ -82,6 +100,10 @@ class GraphLayout(Record):
         part = np.searchsorted((starts[:-1] + shifts)[1:], new_ids, side="right")
         positions = new_ids - shifts[part]
         return np.where((starts[part] <= positions) & (positions < starts[part + 1]), positions, -1)
+
+    @property
+    def encodings(self) -> dict[str, NodeEncoding]:
+        return {nodes.name: nodes.encoding for nodes in self.nodes if nodes.encoding}
 
     def classes(self, node_type: str) -> list[str] | None:
         return next(nodes.classes for nodes in self.nodes if nodes.name == node_type)

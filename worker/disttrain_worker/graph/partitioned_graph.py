@@ -45,6 +45,17 @@ class PartitionedGraph:
         """
         return self.ranges(node_type).get(self.nodes[node_type][name], positions)
 
+    def in_table_order(self, node_type: str, columns: Columns) -> Columns:
+        """Columns of this rank's nodes, moved so that each rank has an even run of their table.
+
+        All ranks call this together.
+        """
+        return regroup(self.rows(node_type), self.nodes[node_type]["row"], dict(columns))
+
+    def rows(self, node_type: str) -> Ranges:
+        """The rows of a node table that each rank has after `in_table_order`."""
+        return Ranges.even(self.gang, self.ranges(node_type).total)
+
     def of_part(self, kind: str | Relation, part: int) -> Columns:
         """The rows of one of this rank's parts. Nodes come with their `new_id`."""
         (start, end), first = self.layout.span(kind, part), self.ranges(kind).first
@@ -66,7 +77,8 @@ def move_to_parts(
     node_types, positions, nodes = [], {}, {}
     for name, table in slices.nodes.items():
         counts, positions[name] = _positions(gang, assignment[name], parts)
-        node_types.append(NodeType(name=name, counts=counts.tolist(), classes=table.classes))
+        told = {"classes": table.classes, "encoding": table.encoding}
+        node_types.append(NodeType(name=name, counts=counts.tolist(), **told))
         table.columns["row"] = table.rows.own.astype(np.int64)
         nodes[name] = regroup(Ranges(gang, offsets(counts)[firsts]), positions[name], table.columns)
     starts = {kind.name: offsets(kind.counts) for kind in node_types}
@@ -77,7 +89,15 @@ def move_to_parts(
         edges[relation] = regroup(Ranges(gang, starts[owner][firsts]), columns[end], columns)
         own = np.diff(np.searchsorted(edges[relation][end], starts[owner].astype(np.int32)))
         edge_types.append(EdgeType(relation=relation, counts=gang.sum_counts(own).tolist()))
-    layout = GraphLayout(parts=parts, assign_edges=assign_edges, nodes=node_types, edges=edge_types)
+    layout = GraphLayout(
+        format_version=2
+        if any(kind.encoding and kind.encoding.placed for kind in node_types)
+        else 1,
+        parts=parts,
+        assign_edges=assign_edges,
+        nodes=node_types,
+        edges=edge_types,
+    )
     return PartitionedGraph(gang, layout, nodes, edges)
 
 

@@ -5,34 +5,60 @@ from typing import Any
 import numpy as np
 
 from disttrain.errors import DataError
-from disttrain.job.graph import Relation
+from disttrain.job.graph import Graph, Relation
 from disttrain.job.partition import PartitionTask
 from disttrain.reports import Progress
 from disttrain_worker.collectives import fail_together
 from disttrain_worker.graph.columns import Columns, concatenate
 from disttrain_worker.graph.loading import chunked, tables
+from disttrain_worker.graph.loading.encoding import Known
 from disttrain_worker.graph.loading.slices import Assignment, Slices
 from disttrain_worker.graph.mincut.multilevel import mincut
 from disttrain_worker.graph.partitioned_graph import PartitionedGraph, move_to_parts
 from disttrain_worker.graph.parts.files import Part, Partition
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.runtime.context import Runtime
+from disttrain_worker.runtime.rendezvous import Links
+from disttrain_worker.sources import list_table
 from disttrain_worker.sources.batches import release_freed_memory
 
 
-def open_graph(runtime: Runtime) -> PartitionedGraph:
-    """This rank's parts of an earlier partition, or else one new part for each rank."""
-    assert runtime.spec.graph
-    if location := runtime.spec.graph.partitioned:
+def open_graph(runtime: Runtime, known: Known | None = None) -> PartitionedGraph:
+    """This rank's parts of an earlier partition, or else one new part for each rank.
+
+    With `known`, the features of tables are encoded as a model knows them.
+    """
+    spec = runtime.spec
+    assert spec.graph
+    if location := spec.graph.partitioned:
         manifest = runtime.inputs.pin("partitioned", lambda: _identity(Partition(location)))
         with fail_together(runtime.gang):
             return _read_parts(runtime.gang, Partition(location, manifest))
-    slices, task = read_slices(runtime), PartitionTask(parts=runtime.gang.world_size)
+    # A single pass over the edges would not win back the time that a good cut takes.
+    task = PartitionTask(
+        parts=runtime.gang.world_size, method="random" if spec.predict else "mincut"
+    )
+    slices = read_slices(runtime, known)
     assignment = assign_parts(runtime, slices, task)
     return move_to_parts(slices, assignment, task.parts, task.assign_edges)
 
 
-def read_slices(runtime: Runtime) -> Slices:
+def open_alone(graph: Graph, known: Known) -> PartitionedGraph:
+    """The whole graph, in a process that is no rank of a job."""
+    gang = Communicator(0, 1, Links("", attempt=""))
+    if graph.partitioned:
+        return _read_parts(gang, Partition(graph.partitioned))
+    if graph.chunked:
+        slices = chunked.read_chunked(gang, chunked.list_chunked(graph.chunked))
+    else:
+        queries = tables.queries(graph)
+        listings = {key: list_table(at, queries[key]) for key, at in tables.sources(graph).items()}
+        slices = tables.read_tables(gang, graph, listings, known)
+    assignment = {name: np.zeros(each.rows.count, np.int16) for name, each in slices.nodes.items()}
+    return move_to_parts(slices, assignment, 1, "byDst")
+
+
+def read_slices(runtime: Runtime, known: Known | None = None) -> Slices:
     graph, task = runtime.spec.graph, runtime.spec.partition
     assert graph
     if location := graph.chunked:
@@ -46,7 +72,7 @@ def read_slices(runtime: Runtime) -> Slices:
                     "partition.assignments go by the order of rows, so every rank must see"
                     f" all the files of {' and '.join(listing.locations)}"
                 )
-        slices = tables.read_tables(runtime.gang, graph, listings)
+        slices = tables.read_tables(runtime.gang, graph, listings, known)
     release_freed_memory()
     return slices
 

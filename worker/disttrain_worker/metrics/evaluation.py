@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from disttrain.errors import SpecError
 from disttrain.job.metric_names import (
     CLASS_METRICS,
+    LINK_METRICS,
     QUANTILE_METRICS,
     RANKING_METRICS,
     Metric,
@@ -47,6 +48,13 @@ class Labels:
     label: Array  # a class's index, or a number
     weight: NDArray[np.floating] | None = None
     query: NDArray[np.int64] | None = None  # from 0, ascending
+    # The rows are pairs of nodes. Their scores have two columns: the probability of a link and,
+    # for a true link, its rank among the nodes that its source could have linked to.
+    of_links: bool = False
+
+    def plain(self, scores: Array) -> Array:
+        """The scores without any ranks."""
+        return np.ascontiguousarray(scores[:, 0]) if self.of_links else scores
 
     @property
     def units(self) -> slice | Array:
@@ -112,6 +120,7 @@ class ScoredRows:
     ) -> None:
         self.evaluator, self.labels, self.all_scores = evaluator, labels, scores
         self.has_quantiles = bool(evaluator.quantiles) and scores.ndim == 2
+        scores = labels.plain(scores)
         self.scores = median(scores, evaluator.quantiles) if self.has_quantiles else scores
         self.part_count = parts.count if parts else 1
         self._parts = parts.of_rows if parts else None
@@ -134,6 +143,10 @@ class ScoredRows:
         metric, label, scores = parse_metric(name), self.labels.label, self.scores
         if metric.kind in RANKING_METRICS:
             yield self.labels.units, self._query_values(name, metric)
+            return
+        if metric.kind in LINK_METRICS:
+            ranks = self.all_scores[label > 0, 1].astype(float)
+            yield label > 0, 1 / ranks if metric.argument is None else ranks <= metric.argument
             return
         argument, levels = self.evaluator.argument(metric), self.evaluator.quantiles
         if self.has_quantiles and metric.kind in QUANTILE_METRICS:

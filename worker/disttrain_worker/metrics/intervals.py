@@ -13,14 +13,21 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from disttrain.job.metric_names import CLASS_METRICS, RANKING_METRICS, Metric, parse_metric
+from disttrain.job.metric_names import (
+    CLASS_METRICS,
+    LINK_METRICS,
+    RANKING_METRICS,
+    Metric,
+    parse_metric,
+)
 from disttrain_worker.metrics.classes import MIXES, predicted_classes
 from disttrain_worker.metrics.curves import from_top
 from disttrain_worker.metrics.evaluation import COUNTING, CURVES, ScoredRows, Terms, rounded
 from disttrain_worker.metrics.losses import ROOTED, Array
 
 MAX_CLUSTERS = 4096
-_SHARES = (*CURVES, *COUNTING, *CLASS_METRICS, *RANKING_METRICS, "coverage")  # from 0 to 1
+# These lie between 0 and 1.
+_SHARES = (*CURVES, *COUNTING, *CLASS_METRICS, *RANKING_METRICS, *LINK_METRICS, "coverage")
 _CUTS = np.linspace(0, 1, 51)  # an area's influences take the rows between two cuts as tied
 _NO_VARIANCE = 1e-20
 
@@ -77,10 +84,12 @@ class _Influences:
 
     def support(self, metric: Metric) -> float:
         """The number of rows that the metric rests on."""
+        if metric.kind in LINK_METRICS:
+            return float(self._total / 2)
         if metric.kind not in (*CURVES, *CLASS_METRICS):
             return math.inf
         rows = self._rows
-        plain = ScoredRows(rows.evaluator, replace(rows.labels, weight=None), rows.scores)
+        plain = ScoredRows(rows.evaluator, replace(rows.labels, weight=None), rows.all_scores)
         if metric.kind in CURVES:
             counts = plain.class_totals(None).actual
             return float(counts.sum() - counts.max())
@@ -100,6 +109,10 @@ class _Influences:
             allowed = (1 - value) * (rows.labels.label - centre) ** 2
             return np.asarray((allowed - errors) / (variance * self._total))
         terms = _joined(rows.terms(name))
+        if metric.kind in LINK_METRICS:  # they rest on the true links, which are half of the rows
+            slopes = np.zeros(len(rows.scores))
+            slopes[rows.labels.label > 0] = 2 * (terms - value) / self._total
+            return slopes
         if metric.kind in ROOTED:
             return np.asarray((terms - value**2) / (2 * (value or 1) * self._total))
         return np.asarray((terms - value) / self._total)

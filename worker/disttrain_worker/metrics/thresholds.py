@@ -28,6 +28,7 @@ _BELOW_ALL = -1e-9  # a threshold that even a probability of 0 is above
 
 def choose_threshold(rule: Threshold, labels: Labels, scores: Array, reducer: Reducer) -> float:
     """Midway between two neighbouring scores. The rows must hold both classes."""
+    scores = labels.plain(scores)
     tally, _ = tally_scores(positive_scores(scores), labels.label > 0, labels.weight, reducer)
     if rule.precision:
         buckets, cut = _for_precision(tally, rule.precision)

@@ -60,7 +60,9 @@ class NetworkLearner(Learner):
         self.schedule = replace(self.schedule, milestones=milestones)
         self._wait: GradientWait | None = None
         if self.runtime.gang.world_size > 1:
-            self._model = DistributedDataParallel(network, gradient_as_bucket_view=True)
+            self._model = DistributedDataParallel(
+                network, gradient_as_bucket_view=True, forward_sync_buffers=False
+            )
             # DDP rearranges its buckets after one step, and with them the order of each sum. A
             # resumed job's first step would round unlike an undisturbed job's, so take one now.
             next(self.losses(self._model, 0, 0)).backward()  # type: ignore[no-untyped-call]

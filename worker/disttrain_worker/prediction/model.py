@@ -208,6 +208,23 @@ class Model:
 
         return export_model(self, format, to)
 
+    def predict_graph(
+        self, graph: Mapping[str, Any], pairs: Any = None, **options: Any
+    ) -> "pd.DataFrame":
+        """What a predict job with that `graph` writes, from a GNN. A `source` may be a frame.
+
+        `pairs` has the columns `src` and `dst`. The options are `top_k`, `allow_unseen` and
+        `time_zone`.
+        """
+        table = self._scorer.for_graphs().predict(graph, pairs, **options)
+        answer: pd.DataFrame = table.to_pandas()
+        return answer
+
+    def embed(self, graph: Mapping[str, Any], **options: Any) -> "dict[str, pd.DataFrame]":
+        """A GNN's frame of `id` and `embedding` for each node type of that `graph`."""
+        tables = self._scorer.for_graphs().embed(graph, **options)
+        return {name: table.to_pandas() for name, table in tables.items()}
+
     @cached_property
     def _answer_names(self) -> "pd.Index":
         return pa.table(self._scorer.columns(self._scorer.no_scores())).to_pandas().columns

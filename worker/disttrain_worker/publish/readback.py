@@ -67,10 +67,10 @@ def _inputs(spec: JobSpec) -> Iterator[tuple[str, str]]:
     tables: list[tuple[str, list[str]]] = []
     if spec.data:
         tables += [(f"data.{name}", locations) for name, locations in spec.data.tables.items()]
-    if spec.predict:
+    if spec.predict and spec.predict.input:
         tables.append(("predict.input", spec.predict.input))
     if graph := spec.graph:
-        tables += [("graph.nodes", table.source) for table in graph.nodes or []]
+        tables += [("graph.nodes", table.source or []) for table in graph.nodes or []]
         tables += [("graph.edges", table.source) for table in graph.edges or []]
         if graph.chunked:
             folder = graph.chunked.removesuffix("metadata.json")

@@ -146,7 +146,8 @@ class Comparison:
             return MISSING
         notes = [span(column.output.interval(column.table, metric))]
         if (baseline := column.output.baseline(column.table, metric)) is not None:
-            notes.append(f"{baseline_name(metric).removeprefix('a ')} {measure(baseline)}")
+            name = baseline_name(metric, column.metrics)
+            notes.append(f"{name.removeprefix('a ')} {measure(baseline)}")
         ranked = _ranked(self._group_of(column), metric)
         values = [each.metrics[metric] for each in ranked]
         is_best = bool(values) and value == values[0] != values[-1]

@@ -45,7 +45,8 @@ def _figures(group: Group) -> Iterator[Figure]:
         )
         caption = "On the same rows."
         if any(each.output.baseline_metrics for each in group):
-            caption += f" A band is a 95% interval, and a black tick is {baseline_name(metric)}."
+            name = baseline_name(metric, group[0].metrics)
+            caption += f" A band is a 95% interval, and a black tick is {name}."
         yield Figure(metric, caption, draw, 0.6 + 0.36 * len(group))
     curves = {
         each.name: each.output.curves[0]

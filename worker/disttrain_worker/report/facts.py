@@ -57,7 +57,7 @@ def _headline(published: Published, table: str, name: str) -> MetricTile:
     if name == "coverage" and (levels := published.levels):
         notes.append(f"should be {levels[-1] - levels[0]:g}")
     elif baseline is not None:
-        notes.append(f"{baseline_name(name)} gets {measure(baseline)}")
+        notes.append(f"{baseline_name(name, published.metrics[table])} gets {measure(baseline)}")
     value = published.metrics[table][name]
     return MetricTile(name, measure(value), notes, is_beaten(name, value, baseline))
 
@@ -119,6 +119,8 @@ def model(published: Published) -> str:
 
 
 def _problem(published: Published) -> str | None:
+    if published.setting("gnn", "task") == "link":
+        return "link prediction"
     if published.classes:
         return f"classification, {len(published.classes):,} classes"
     if group := published.setting("data", "group"):

@@ -7,6 +7,7 @@ from disttrain.locations import FRAME_PREFIX
 from disttrain_worker.report.published import Input, Published
 
 _HELD_OUT = ("test", "validation", "input")
+_OF_GNN = ("task", "nodeType", "edgeType", "validationFraction", "testFraction")
 
 
 def objection(one: Published, table: str, other: Published, other_table: str) -> str | None:
@@ -85,7 +86,7 @@ def _choice(output: Published, table: str) -> dict[str, Any]:
         "seed": None if output.setting("data", "split", "time") else output.setting("seed"),
         "testFraction": output.setting("data", "testFraction") and output.rows.get("test"),
         "how ranks shared the files": [read.plan for read in output.inputs.values() if read.plan],
-        "graph": (output.setting("graph"), output.setting("gnn", "nodeType")),
+        "graph": [output.setting("graph"), *(output.setting("gnn", name) for name in _OF_GNN)],
     }
 
 

@@ -81,7 +81,7 @@ def metrics(published: Published) -> Table:
                 row.append(_figure(plain.get(name)))
     if not published.baseline_metrics:
         return Table("Metrics", "", [name for name, _ in groups], found)
-    caption = [f"A figure in amber does not beat {baseline_name(next(iter(names), 'auc'))}."]
+    caption = [f"A figure in amber does not beat {baseline_name(next(iter(names), 'auc'), names)}."]
     if intervals := published.intervals.get(published.leading):
         caption.append(f"Below a figure is its 95% confidence interval, by {intervals.unit}.")
     if published.refit:
@@ -90,7 +90,7 @@ def metrics(published: Published) -> Table:
 
 
 def _baseline_head(baseline: Metrics) -> list[str]:
-    return [baseline_name(name).removeprefix("a ") for name in list(baseline)[:1]]
+    return [baseline_name(name, baseline).removeprefix("a ") for name in list(baseline)[:1]]
 
 
 def _beside(name: str, own: Metrics, baseline: Metrics, note: str = "") -> list[Cell]:

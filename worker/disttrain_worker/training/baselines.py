@@ -36,7 +36,7 @@ class Baseline:
         self._evaluator, self._names = replace(evaluator, threshold=None), names
         self._data, self._target, self._train = data, data.target, data.labels["train"]
         self._constants: dict[str, Array] = {}  # the scores of one row, by metric
-        if data.target.problem is not Problem.RANKING:
+        if data.target.problem is not Problem.RANKING and data.baseline_scores is None:
             constant: Callable[[Metric], Array] = self._value
             if data.target.classes:
                 constant = partial(self._probabilities, self._class_shares())
@@ -47,6 +47,8 @@ class Baseline:
 
     def by_part(self, table: str, parts: Parts | None) -> list[Metrics]:
         evaluator, labels, data = self._evaluator, self._data.labels[table], self._data
+        if data.baseline_scores is not None:
+            return evaluator.by_part(self._names, labels, data.baseline_scores[table], parts)
         if self._target.problem is Problem.RANKING:
             assert isinstance(data, PreparedTable)
             seed = other_seed(data.splitter.seed, _ORDER_DRAWS)

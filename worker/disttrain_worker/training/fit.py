@@ -44,7 +44,7 @@ class Fit:
         details = {f"{trained.learner.unit}s": trained.rounds, "history": trained.curves}
         details |= self.trials | trained.corrections.model_dump(exclude_defaults=True)
         details |= self.evaluation.to_dict()
-        notes = notes_on_figures(self.evaluation, trained.learner.runtime.spec)
+        notes = [*self.data.notes, *notes_on_figures(self.evaluation, trained.learner.runtime.spec)]
         notes += notes_on_search(details) if "search" in details else []
         return details | ({"notes": notes} if notes else {})
 

@@ -136,7 +136,7 @@ class Loop:
         data, last = self.data, max(self.history.train_rounds, default=0)
         table = "sample" if "sample" in data.labels else "train"
         is_small = table == "sample" or data.rows["train"] <= CURVE_ROWS
-        is_wanted = self.table == "validation" and not data.is_searched
+        is_wanted = self.table == "validation" and data.measures_train and not data.is_searched
         if not (is_wanted and is_small) or self.history.done + 1 < last * _CURVE_SPACING:
             return None
         scores = data.target.restored(self.learner.score(table))

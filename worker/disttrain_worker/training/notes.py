@@ -16,8 +16,9 @@ def notes_on_figures(found: Evaluation, spec: JobSpec) -> list[str]:
     if (headline := found.headline) and headline.baseline is not None:
         sign = 1 if parse_metric(headline.metric).higher_is_better else -1
         if sign * headline.value <= sign * headline.baseline:
+            baseline = baseline_name(headline.metric, found.metrics[headline.table])
             notes.append(
-                f"The model does not beat {baseline_name(headline.metric)}: its {headline.table}"
+                f"The model does not beat {baseline}: its {headline.table}"
                 f" {headline.metric} is {headline.value:.4g}, against {headline.baseline:.4g}."
             )
             if spec.data and spec.data.class_weight and headline.metric.endswith("logloss"):

@@ -55,6 +55,10 @@ class Prepared:
     parent: Parent | None = None  # the model that the job continues
     # In a search: what one fit of these rows leaves for the next, such as their bins.
     kept: dict[str, Any] | None = None
+    # What to beat, if not a constant: a simple rule's scores for each held-out table.
+    baseline_scores: dict[str, NDArray[Any]] | None = None
+    measures_train: bool = True  # False if figures of the training rows would mislead
+    notes: Sequence[str] = ()  # what its user should know of how the data were prepared
 
     @property
     def is_searched(self) -> bool:

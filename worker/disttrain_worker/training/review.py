@@ -80,7 +80,7 @@ class Reviewer:
 
     def _positive_class(self) -> PositiveClass | None:
         classes, label = self.data.target.classes, self.data.labels["train"].label
-        if not classes or len(classes) != 2:
+        if not classes or len(classes) != 2 or self.data.target.problem is Problem.LINK:
             return None
         positive, rows = self.gang.sum_counts([int(np.count_nonzero(label)), len(label)])
         return PositiveClass(name=str(classes[1])[:_MAX_NAME], share=rounded(positive / rows))

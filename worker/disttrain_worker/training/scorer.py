@@ -36,13 +36,14 @@ class Scorer:
     exponential_gain: bool = True  # of NDCG, as in training
     outputs: int = 1  # the values for each row, if there are no classes
     explainer: Callable[[], Explainer] | None = None
+    graph_model: Any = None  # a GNN's, which takes the place of `score`
 
     def for_tables(self) -> Score:
-        """`score`, or else a refusal that says where this model's predictions are."""
+        """`score`, or else a refusal that says how to use this model."""
         if self.score is None:
             raise DataError(
-                f"a {self.kind} model scores the nodes of a graph, not the rows of a table; the job"
-                " that trained it wrote every node's prediction to predictions/ in its output"
+                f"a {self.kind} model scores the nodes of a graph, not the rows of a table; give a"
+                " predict job a `graph`, or call predict_graph"
             )
         return self.score
 
@@ -53,6 +54,11 @@ class Scorer:
                 " reasons; score it without them, or train the table with `xgboost`"
             )
         return self.explainer()
+
+    def for_graphs(self) -> Any:
+        if self.graph_model is None:
+            raise DataError(f"this {self.kind} model scores the rows of a table, not a graph")
+        return self.graph_model
 
     def no_scores(self) -> Scores:
         """The scores of no rows, in the right shape and type."""

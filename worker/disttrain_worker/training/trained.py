@@ -73,7 +73,8 @@ def conclude(loop: Loop, metrics: list[str], corrections: Corrections | None = N
     if corrections.quantile_offsets:
         learner.shift(np.array(corrections.quantile_offsets, np.float32))
     wanted = ["validation"] if data.is_trial else LEADING_FIRST
-    scores = learner.final_scores([table for table in wanted if table in data.labels])
+    measured = [t for t in wanted if t in data.labels and (t != "train" or data.measures_train)]
+    scores = learner.final_scores(measured)
     is_finite = all(np.isfinite(values).all() for values in scores.values())
     if not all(learner.runtime.gang.allgather(is_finite)):
         raise DataError(

@@ -6,36 +6,36 @@ from typing import Any
 from disttrain.errors import DataError
 from disttrain.job.gnn import GnnTask
 from disttrain.job.graph import Graph
+from disttrain_worker.graph.gnn.learned import MAX_VALUES
 from disttrain_worker.graph.gnn.network import SageShape
 from disttrain_worker.graph.partitioned_graph import PartitionedGraph
 
 
 def check_task(shape: SageShape, task: GnnTask) -> None:
+    if (own := "link" if shape.link else "node") != task.task:
+        raise DataError(f"its gnn.task is {own}, not {task.task}")
     if task.node_type not in (None, shape.node_type):
-        raise DataError(f"it classifies the {shape.node_type!r} nodes, not {task.node_type!r}")
+        raise DataError(f"it predicts for the {shape.node_type!r} nodes, not {task.node_type!r}")
+    if task.problem not in (None, own := "regression" if shape.outputs == 1 else "classification"):
+        raise DataError(f"its gnn.problem is {own}, not {task.problem}")
+    if (link := shape.link) and task.edge_type not in (
+        None,
+        link.relation[1],
+        ":".join(link.relation),
+    ):
+        raise DataError(f"it predicts the {link.relation[1]!r} edges, not {task.edge_type!r}")
     if len(task.fanout) != shape.hops:
         raise DataError(f"it has {shape.hops} hops, but gnn.fanout has {len(task.fanout)}")
     if task.hidden != GnnTask().hidden and task.widths != shape.hidden:
         raise DataError(f"its layers are {shape.hidden}; leave out gnn.hidden")
 
 
-def check_graph(shape: SageShape, graph: PartitionedGraph) -> None:
-    """The nodes and edges may be others, but not their types."""
-    for kind, before, now in (
-        ("node", {*shape.features}, {*graph.nodes}),
-        ("edge", {*map(":".join, shape.relations)}, {*map(":".join, graph.edges)}),
-    ):
-        if lacking := sorted(before - now):
-            raise DataError(f"it needs the {kind} types {lacking}, which the graph lacks")
-        if new := sorted(now - before):
-            raise DataError(f"it does not know the {kind} types {new}")
-    for name, columns in graph.nodes.items():
-        width = columns["features"].shape[1] if "features" in columns else 0
-        if width != shape.features[name]:
-            raise DataError(
-                f"it takes {shape.features[name]} features of the {name!r} nodes, which now have"
-                f" {width}"
-            )
+def check_room(shape: SageShape, graph: PartitionedGraph) -> None:
+    needed = sum(graph.ranges(name).total * width for name, width in shape.learned.items())
+    if needed > MAX_VALUES:
+        raise DataError(
+            f"its learned vectors would hold {needed:,} values, and the limit is {MAX_VALUES:,}"
+        )
 
 
 def check_columns(before: Mapping[str, Any], now: Graph) -> None:

@@ -1,37 +1,50 @@
-"""GraphSAGE, on a mini-batch or on the whole graph. A layer has a PyG layer for each edge type."""
+"""GraphSAGE with the mean aggregator. A layer has weights of its own for each edge type."""
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import SAGEConv
+from torch.nn import functional
 
 from disttrain.job.graph import Relation
 from disttrain.record import Record
-from disttrain_worker.graph.gnn.sampling import MessageBlock, MiniBatch, Neighbours
-from disttrain_worker.graph.sharding.routes import RowRequest
-from disttrain_worker.graph.sharding.sorting import Ints, distinct, firsts
+from disttrain_worker.graph.gnn.learned import LearnedVectors
+from disttrain_worker.graph.gnn.sampling import MessageBlock
+from disttrain_worker.neural.mlp import embedding_width
 
 Values = dict[str, Tensor]  # by node type
-PIECE_VALUES = 1 << 23  # that the nodes or edges of one piece carry between them
 _FAR = 5.0  # the standard deviations that an infinite feature counts as
 
 
+class Link(Record):
+    """The edges that a network predicts."""
+
+    relation: Relation
+    symmetric: bool  # each has its reverse, so that the two are one link
+    turned: bool  # none led back, so the network sends messages against them too
+
+
 class SageShape(Record):
-    node_type: str
+    node_type: str  # the labelled one, or that of the links' sources
     features: dict[str, int]  # for each node type; 0 if it has none
     relations: list[Relation]
     hops: int
     hidden: list[int]
     outputs: int
+    link: Link | None = None
+    categories: dict[str, dict[int, int]] = {}  # by node type: how many, at each such feature
+    learned: dict[str, int] = {}  # for the types that have a vector for each node, its width
 
     def types(self, layer: int) -> list[str]:
         """The node types that have values after so many layers. Others cannot reach a target."""
-        types = [self.node_type]
+        types = list(dict.fromkeys(self.link.relation[::2] if self.link else [self.node_type]))
         for _ in range(self.hops - layer):
             types = list(dict.fromkeys(types + [s for s, _, to in self.relations if to in types]))
         return types
+
+    def counted(self, name: str) -> list[Relation]:
+        """The edge types whose number a node is told. A mean hides it, but links depend on it."""
+        return [relation for relation in self.relations if self.link and relation[2] == name]
 
 
 class Layer(nn.Module):
@@ -41,13 +54,12 @@ class Layer(nn.Module):
         self, shape: SageShape, inputs: Mapping[str, int], targets: list[str], width: int
     ) -> None:
         super().__init__()
-        self.targets, self.widest = targets, max(width, *inputs.values())
+        self.targets, self.width, self.widest = targets, width, max(width, *inputs.values())
         self.relations = [relation for relation in shape.relations if relation[2] in targets]
         self.own = nn.ModuleDict({f"{name}:": nn.Linear(inputs[name], width) for name in targets})
-        self.edges = nn.ModuleDict()
-        for relation in self.relations:
-            convolution = SAGEConv(inputs[relation[0]], width, root_weight=False, bias=False)
-            self.edges[":".join(relation)] = convolution
+        self.edges = nn.ModuleDict(
+            {":".join(key): _Mean(inputs[key[0]], width) for key in self.relations}
+        )
 
     def forward(self, values: Values, block: MessageBlock) -> Values:
         sums = {name: self.of_own(name, values[name][:n]) for name, n in block.sizes.items()}
@@ -62,9 +74,23 @@ class Layer(nn.Module):
         return transformed
 
     def of_edges(self, relation: Relation, sources: Tensor, edges: Tensor, targets: int) -> Tensor:
-        size = len(sources), targets
-        means: Tensor = self.edges[":".join(relation)]((sources, None), edges, size)
+        """`edges` are sorted by their targets."""
+        means: Tensor = self.edges[":".join(relation)](sources, edges, targets)
         return means
+
+
+class _Mean(nn.Module):
+    """PyG's `SAGEConv` without its root weight, and with no copy of a row for each edge."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.lin_l = nn.Linear(inputs, outputs, bias=False)
+
+    def forward(self, sources: Tensor, edges: Tensor, targets: int) -> Tensor:
+        counts = torch.bincount(edges[1], minlength=targets)
+        means = functional.embedding_bag(edges[0], sources, counts.cumsum(0) - counts, mode="mean")
+        transformed: Tensor = self.lin_l(means)
+        return transformed
 
 
 class Scale(nn.Module):
@@ -82,12 +108,37 @@ class Scale(nn.Module):
         return (features.float() - self.centre).mul_(self.factor).nan_to_num_(0, _FAR, -_FAR)
 
 
-class GraphSage(nn.Module):
-    def __init__(self, shape: SageShape, scales: Mapping[str, Scale]) -> None:
+class _Categories(nn.Module):
+    """An embedding for each category of some features. A missing or unseen one gets zeros."""
+
+    def __init__(self, sizes: Mapping[int, int]) -> None:
         super().__init__()
-        self.shape = shape
+        self._places, width = list(sizes), embedding_width(list(sizes.values()))
+        self.width = width * len(sizes)
+        self.tables = nn.ModuleList(nn.Embedding(n + 1, width, 0) for n in sizes.values())
+        for weight in self.parameters():
+            weight.detach().mul_(0.1)  # a rare category then says next to nothing
+
+    def forward(self, features: Tensor) -> Tensor:
+        codes = (features[:, self._places] + 1).nan_to_num_(0).long()
+        return torch.cat([table(own) for table, own in zip(self.tables, codes.T, strict=True)], 1)
+
+
+class GraphSage(nn.Module):
+    def __init__(
+        self, shape: SageShape, scales: Mapping[str, Scale], learned: Mapping[str, LearnedVectors]
+    ) -> None:
+        super().__init__()
+        self.shape, self.vectors = shape, dict(learned)
         self.scales = nn.ModuleDict({f"{name}:": scale for name, scale in scales.items()})
-        inputs = {name: shape.features[name] or 1 for name in shape.types(0)}
+        self.learned = nn.ModuleDict({f"{name}:": vectors for name, vectors in learned.items()})
+        self.categories, inputs = nn.ModuleDict(), {}
+        for name in shape.types(0):
+            width = shape.features[name] + shape.learned.get(name, 0) + len(shape.counted(name))
+            if name in shape.categories:
+                self.categories[f"{name}:"] = embedded = _Categories(shape.categories[name])
+                width += embedded.width
+            inputs[name] = width or 1
         self.stack: list[Layer] = []
         for number, width in enumerate([*shape.hidden, shape.outputs][: shape.hops]):
             self.stack.append(Layer(shape, inputs, shape.types(number + 1), width))
@@ -95,87 +146,49 @@ class GraphSage(nn.Module):
         self.layers = nn.ModuleList(self.stack)
         headed = len(shape.hidden) == shape.hops
         self.head = nn.Linear(shape.hidden[-1], shape.outputs) if headed else nn.Identity()
+        if shape.link:  # a link's logit is this plus the dot product of its ends' outputs
+            self.offset = nn.Parameter(torch.zeros(()))
 
     @property
-    def _device(self) -> torch.device:
+    def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def forward(self, batch: MiniBatch, dropout: Sequence[Values] = ()) -> Tensor:
-        """`dropout` has factors for the inputs, and then for the outputs of each hidden layer."""
+    def forward(
+        self,
+        features: Values,
+        extras: Values,
+        blocks: Sequence[MessageBlock],
+        dropout: Sequence[Values] = (),
+    ) -> Values:
+        """The outputs of the target types.
 
-        def dropped(values: Values, stage: int) -> Values:
-            factors = dropout[stage] if stage < len(dropout) else {}
-            return values | {name: values[name] * factor for name, factor in factors.items()}
-
-        values = {
-            name: self._scaled(name, batch.x.get(name, torch.empty(len(nodes), 0)))
-            for name, nodes in batch.blocks[0].n_id.items()
-        }
-        values = dropped(values, 0)
-        for number, (layer, block) in enumerate(zip(self.stack, batch.blocks, strict=True)):
-            sums = layer(values, block).items()
-            values = dropped({name: self._activated(number, s) for name, s in sums}, number + 1)
-        logits: Tensor = self.head(values[self.shape.node_type])
-        return logits
-
-    def _scaled(self, name: str, features: Tensor) -> Tensor:
-        """The input of the first layer. A type without features gets a constant 1."""
-        if not self.shape.features[name]:
-            return torch.ones((len(features), 1), device=self._device)
-        values: Tensor = self.scales[f"{name}:"](features)
-        return values
-
-    def _activated(self, number: int, sums: Tensor) -> Tensor:
-        """The outputs of that layer."""
-        return sums.relu() if number < len(self.shape.hidden) else sums
-
-    @torch.no_grad()
-    def probabilities(self, neighbours: Neighbours) -> Ints:
-        """A column for each class, a row for each of this rank's nodes of `node_type`.
-
-        All ranks call this together.
-
-        It uses all neighbours, a layer at a time, so nothing is sampled. The edges are taken in
-        pieces that may cut through a node's, so a hub needs no more memory than any other node:
-        the mean of its neighbours is the weighted sum of the pieces' means.
+        `extras` has, for every input node, any learned vector and then any counts of edges.
+        `dropout` has factors for the features, and then for the outputs of each hidden layer.
         """
+        factors: list[Values] = [*dropout, *[{}] * (len(blocks) + 1)]
         values = {
-            name: nodes.get("features", np.empty((len(nodes["row"]), 0), np.float32))
-            for name, nodes in neighbours.graph.nodes.items()
+            name: self.inputs(name, features.get(name), own, factors[0].get(name))
+            for name, own in extras.items()
         }
-        for number, layer in enumerate(self.stack):
-            values = {to: self._outputs(number, to, values, neighbours) for to in layer.targets}
-        return torch.from_numpy(values[self.shape.node_type]).softmax(1).numpy()
+        for number, (layer, block) in enumerate(zip(self.stack, blocks, strict=True)):
+            values = {name: self.activated(number, s) for name, s in layer(values, block).items()}
+            values |= {name: values[name] * kept for name, kept in factors[number + 1].items()}
+        return {name: self.head(own) for name, own in values.items()}
 
-    def _outputs(
-        self, number: int, name: str, values: dict[str, Ints], neighbours: Neighbours
-    ) -> Ints:
-        """What that layer makes for this rank's nodes of one type, from each type's `values`."""
-        graph, layer, device = neighbours.graph, self.stack[number], self._device
-        piece = PIECE_VALUES // layer.widest + 1
+    def inputs(
+        self, name: str, features: Tensor | None, extras: Tensor, dropout: Tensor | None = None
+    ) -> Tensor:
+        """What the first layer gets. A node of which nothing is known gets a constant 1."""
+        parts = [extras] if extras.shape[1] else []
+        if features is not None:
+            scaled = self.scales[f"{name}:"](features)
+            parts.append(scaled if dropout is None else scaled * dropout)
+        if name in self.shape.categories:
+            parts.append(self.categories[f"{name}:"](features))
+        if not parts:
+            return extras.new_ones((len(extras), 1))
+        return torch.cat(parts, 1) if parts[1:] else parts[0]
 
-        def inputs(node_type: str, rows: Tensor) -> Tensor:
-            return rows.to(device) if number else self._scaled(node_type, rows.to(device))
-
-        own = torch.split(torch.from_numpy(values[name]), piece)
-        sums = torch.cat([layer.of_own(name, inputs(name, rows)).cpu() for rows in own])
-        for relation in (relation for relation in layer.relations if relation[2] == name):
-            (starts, sources), source_type = neighbours.incoming[relation], relation[0]
-            owners = graph.ranges(source_type)
-            # A rank that has run out of edges goes on answering the others.
-            for at in range(0, max(graph.gang.allgather(len(sources))), piece):
-                wanted, index = distinct(sources[at : at + piece], owners.total)
-                rows = torch.from_numpy(RowRequest(owners, wanted).pull(values[source_type]))
-                ends = np.searchsorted(starts, at + np.arange(len(index)), side="right") - 1
-                first = firsts(ends)
-                targets, places = ends[first], np.cumsum(first) - 1
-                edges = torch.from_numpy(np.stack([index, places])).to(device)
-                means = layer.of_edges(relation, inputs(source_type, rows), edges, len(targets))
-                weights = np.bincount(places) / (starts[targets + 1] - starts[targets])
-                shares = means.cpu() * torch.from_numpy(weights).float()[:, None]
-                sums.index_add_(0, torch.from_numpy(targets), shares)
-        sums = self._activated(number, sums)
-        if layer is self.stack[-1]:
-            pieces = torch.split(sums, piece)
-            sums = torch.cat([self.head(rows.to(device)).cpu() for rows in pieces])
-        return sums.numpy()
+    def activated(self, number: int, sums: Tensor) -> Tensor:
+        """The outputs of that layer, in place."""
+        return sums.relu_() if number < len(self.shape.hidden) else sums

@@ -1,128 +1,72 @@
-"""Makes a graph ready to learn from: its nodes' classes and splits, and its features' scales.
+"""Makes a graph's nodes ready to learn from, for any task: their features' scales, or vectors.
 
 All ranks call these functions together.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 import torch
-from numpy.typing import NDArray
 
-from disttrain.errors import DataError, SpecError
-from disttrain.job.metric_names import Problem
-from disttrain_worker.collectives import fail_together
-from disttrain_worker.features.draws import other_seed, uniform
 from disttrain_worker.features.exact import Exact, from_numpy
-from disttrain_worker.features.inheritance import check_classes
-from disttrain_worker.features.labels import Classes, Target, survey_classes
 from disttrain_worker.features.rescaling import Rescaling, survey_rescalings
-from disttrain_worker.graph.columns import SPLITS, take
+from disttrain_worker.graph.gnn.learned import MAX_VALUES
 from disttrain_worker.graph.gnn.network import Scale
 from disttrain_worker.graph.partitioned_graph import PartitionedGraph
-from disttrain_worker.graph.sharding.sorting import Ints
-from disttrain_worker.metrics import Labels
-from disttrain_worker.sources import Shard
-from disttrain_worker.training.parent import Parent
 from disttrain_worker.training.prepare import Prepared
 
-_SHARES = (0.8, 0.9)  # where training and validation end, when no column says
+Rescalings = dict[str, dict[int, Rescaling]]  # by node type, then by feature
 _SURVEYED_VALUES = 1 << 20  # at a time
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PreparedGraph(Prepared):
-    graph: PartitionedGraph
-    node_type: str  # the labelled one
-    split: Ints  # for each of this rank's nodes of that type, its code in SPLITS
-    members: dict[str, Ints]  # for each split, which of those nodes its `labels` belong to
+    graph: PartitionedGraph  # with the edges that may carry messages
     seed: int
-    rescalings: dict[str, dict[int, Rescaling]]  # by node type, then by feature
-
-    def folds(self, count: int) -> list[Self]:
-        """Drawn at random. Every node keeps its edges, so only labels are held out."""
-        nodes, label, gang = self.members["train"], self.labels["train"].label, self.graph.gang
-        seed = other_seed(self.seed, 1)
-        draws = uniform(self.graph.nodes[self.node_type]["row"][nodes], seed, 0)
-        of_nodes, folds = (draws * (count if count > 1 else 5)).astype(np.intp), []
-        for fold in range(count):
-            chosen = {"train": of_nodes != fold, "validation": of_nodes == fold}
-            sizes = gang.sum_counts([mask.sum() for mask in chosen.values()]).tolist()
-            if not all(sizes):
-                raise DataError(f"tune.folds: there are too few training nodes for {count} folds")
-            labels = {name: Labels(label[mask]) for name, mask in chosen.items()}
-            members = {name: nodes[mask] for name, mask in chosen.items()}
-            rows = dict(zip(chosen, sizes, strict=True))
-            folds.append(replace(self, labels=labels, members=members, rows=rows))
-        return folds
+    rescalings: Rescalings
+    learned: dict[str, int]  # the types that may have a vector for each node, and its width
 
 
-def prepare_graph(
-    graph: PartitionedGraph,
-    node_type: str | None,
-    seed: int,
-    parent: Parent | None = None,
-    rescalings: dict[str, dict[int, Rescaling]] | None = None,
-) -> PreparedGraph:
-    """With a `parent`, the classes are its own, and so are the `rescalings`."""
-    name, gang = _labelled_type(graph, node_type), graph.gang
-    nodes = graph.nodes[name]
-    missing = np.asarray(nodes["label"].is_null(nan_is_null=True))
-    split = nodes.get("split")
-    if split is None:
-        draws = uniform(nodes["row"], seed, -1)
-        split = np.where(missing, 0, np.digitize(draws, _SHARES) + 1).astype(np.int8)
+def survey_graph_rescalings(graph: PartitionedGraph) -> Rescalings:
+    """For the features whose values a network's float32 would merge."""
+    return {name: found for name in graph.nodes if (found := _rescalings(graph, name))}
 
-    with fail_together(gang):
-        for row in np.flatnonzero(missing & np.isin(split, (1, 2)))[:1].tolist():
-            raise DataError(
-                f"the {name!r} node {nodes['id'][row].as_py()!r} is a training or validation"
-                " node, but has no label"
+
+def rescaling_marks(rescalings: Rescalings) -> list[str]:
+    return [each.to_json() for found in rescalings.values() for each in found.values()]
+
+
+def rescale(graph: PartitionedGraph, rescalings: Rescalings) -> None:
+    for name, found in rescalings.items():
+        features = graph.nodes[name]["features"]
+        graph.nodes[name]["features"] = rescaled = features.astype(np.float32)
+        for place, rescaling in found.items():
+            rescaled[:, place] = rescaling.apply(from_numpy(features[:, place]))
+
+
+def learned_types(graph: PartitionedGraph, width: int) -> tuple[dict[str, int], list[str]]:
+    """The types without features whose vectors fit, the smallest first; and notes on the others."""
+    counts = {
+        n: graph.ranges(n).total for n, nodes in graph.nodes.items() if "features" not in nodes
+    }
+    learned, notes, room = {}, [], MAX_VALUES
+    for name in sorted(filter(counts.__getitem__, counts), key=counts.__getitem__) if width else ():
+        if counts[name] * width <= room:
+            learned[name], room = width, room - counts[name] * width
+        else:
+            notes.append(
+                f"The {counts[name]:,} {name!r} nodes have no features, and are too many for a"
+                f" learned vector each: all vectors hold {MAX_VALUES:,} values at most. Only their"
+                " edges tell them apart. A lower gnn.learnedWidth may fit."
             )
-    # Test nodes often come without their labels. They are predicted, but not evaluated.
-    used = np.flatnonzero((split > 0) & ~missing)
-    totals = gang.sum_counts(np.bincount(split[used], minlength=len(SPLITS) + 1))
-    counts = {key: int(totals[code]) for key, code in SPLITS.items() if totals[code]}
-    if "train" not in counts:
-        raise DataError(f"none of the {name!r} nodes is a training node")
-    known = pa.RecordBatch.from_arrays([take(nodes["label"], used)], names=["label"])
-    shard = Shard.from_batches(known.schema, [known])
-    if parent and parent.signature:
-        target, rescalings = parent.signature.target, rescalings or {}
-        with parent.fitting():
-            check_classes(target, shard, "label", gang)
-    else:
-        classes = survey_classes(shard, "label", gang, as_written=True)
-        if len(classes) < 2:
-            raise DataError(f"the label of the {name!r} nodes holds only the class {classes[0]!r}")
-        target = target_of(classes)
-        rescalings = {key: found for key in graph.nodes if (found := _rescalings(graph, key))}
-    for key, found in rescalings.items():
-        graph.nodes[key]["features"] = _rescaled(graph.nodes[key]["features"], found)
-    labels = target.encode(known.column(0)).astype(np.float32)
-    chosen = {key: split[used] == SPLITS[key] for key in counts}
-    return PreparedGraph(
-        target=target,
-        labels={key: Labels(labels[mask]) for key, mask in chosen.items()},
-        rows=counts | graph.layout.totals,
-        own_rows={key: int(mask.sum()) for key, mask in chosen.items()},
-        marks=[each.to_json() for found in rescalings.values() for each in found.values()],
-        parent=parent,
-        graph=graph,
-        node_type=name,
-        split=split,
-        members={key: used[mask] for key, mask in chosen.items()},
-        seed=seed,
-        rescalings=rescalings,
-    )
+    return learned, notes
 
 
-def target_of(classes: Classes) -> Target:
-    problem = Problem.BINARY if len(classes) == 2 else Problem.MULTICLASS
-    return Target(problem=problem, classes=classes)
+def category_counts(graph: PartitionedGraph, name: str) -> dict[int, int]:
+    """For each feature of that type that is a category's code, the number of categories."""
+    placed = encoding.placed if (encoding := graph.layout.encodings.get(name)) else {}
+    return {at: len(f.categories or []) for at, f in placed.items() if f.kind == "category"}
 
 
 def _rescalings(graph: PartitionedGraph, name: str) -> dict[int, Rescaling]:
@@ -136,13 +80,6 @@ def _rescalings(graph: PartitionedGraph, name: str) -> dict[int, Rescaling]:
             yield from enumerate(map(from_numpy, piece.T))
 
     return survey_rescalings(columns, graph.gang)
-
-
-def _rescaled(features: NDArray[Any], rescalings: dict[int, Rescaling]) -> NDArray[np.float32]:
-    rescaled = features.astype(np.float32)
-    for place, rescaling in rescalings.items():
-        rescaled[:, place] = rescaling.apply(from_numpy(features[:, place]))
-    return rescaled
 
 
 def survey_scale(graph: PartitionedGraph, name: str, rescaled: Iterable[int]) -> Scale:
@@ -168,13 +105,5 @@ def survey_scale(graph: PartitionedGraph, name: str, rescaled: Iterable[int]) ->
     wide = gang.max(largest) > 1
     wide[list(rescaled)] = True
     factor = np.divide(1, spread, out=np.ones_like(spread), where=wide & (spread > 1e-30))
+    factor[list(category_counts(graph, name))] = 0  # their embeddings stand for them
     return Scale(torch.from_numpy(centre * wide), torch.from_numpy(factor).float())
-
-
-def _labelled_type(graph: PartitionedGraph, wanted: str | None) -> str:
-    labelled = [name for name, columns in graph.nodes.items() if "label" in columns]
-    if not labelled:
-        raise SpecError("gnn needs a label, but no node type of the graph has one")
-    if wanted in labelled or (wanted is None and len(labelled) == 1):
-        return wanted or labelled[0]
-    raise SpecError(f"gnn.nodeType must name one of the node types that have a label: {labelled}")

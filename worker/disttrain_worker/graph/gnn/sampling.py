@@ -4,9 +4,10 @@ The rank that owns a node chooses among its incoming edges. A choice depends on 
 node's row in its table, so it is the same however the graph is partitioned and whichever rank asks.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -14,8 +15,10 @@ from torch import Tensor
 
 from disttrain.job.graph import Relation
 from disttrain_worker.features.draws import stream_seed, uniform
+from disttrain_worker.graph.columns import Columns
+from disttrain_worker.graph.layout import GraphLayout
 from disttrain_worker.graph.partitioned_graph import PartitionedGraph, regroup
-from disttrain_worker.graph.sharding.routes import Route, RowRequest
+from disttrain_worker.graph.sharding.routes import Ranges, Route, RowRequest
 from disttrain_worker.graph.sharding.sorting import (
     Ints,
     distinct,
@@ -39,17 +42,59 @@ class Hop:
     edges: dict[Relation, Ints]  # two rows: indices into `sources` and into `targets`
 
 
-class _Incoming(NamedTuple):
-    starts: Ints  # for each of this rank's nodes
+@dataclass(frozen=True)
+class Incoming:
+    """One type's edges into this rank's nodes, node by node, less any `hidden` ones."""
+
+    starts: Ints  # for each node
     sources: Ints
+    hidden: Ints | None = None  # ascending places in `sources`
+
+    def spans(self, nodes: Ints) -> tuple[Ints, Ints]:
+        """Where the edges of these nodes start, if hidden ones are not counted, and how many."""
+        first, after = self.starts[nodes], self.starts[nodes + 1]
+        if self.hidden is not None:
+            first, after = (at - np.searchsorted(self.hidden, at) for at in (first, after))
+        return first, after - first
+
+    def sources_at(self, places: Ints) -> Ints:
+        if self.hidden is not None:
+            visible_before = self.hidden - np.arange(len(self.hidden))
+            places = places + np.searchsorted(visible_before, places, side="right")
+        return np.asarray(self.sources[places])
+
+    def targets(self) -> Ints:
+        """For each edge, the index of its node."""
+        return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
 
 
+@dataclass(frozen=True)
 class Neighbours:
     """Samples incoming edges. All ranks call `hop` together and name the same node types."""
 
-    def __init__(self, graph: PartitionedGraph) -> None:
-        self.graph = graph
-        self.incoming = {relation: _incoming(graph, relation) for relation in graph.edges}
+    graph: PartitionedGraph
+    incoming: dict[Relation, Incoming]
+
+    @classmethod
+    def of(cls, graph: PartitionedGraph, turned: Relation | None = None) -> Self:
+        """The edges of the type `turned` also lead back, as a type of their own."""
+        is_sorted = graph.layout.assign_edges == "byDst"
+        incoming = {
+            relation: _incoming(graph.ranges(relation[2]), edges, is_sorted)
+            for relation, edges in graph.edges.items()
+        }
+        if turned:
+            edges = graph.edges[turned]
+            edges = edges | {"src": edges["dst"], "dst": edges["src"]}
+            incoming[reverse_of(turned)] = _incoming(graph.ranges(turned[0]), edges, False)
+        return cls(graph, incoming)
+
+    def without(self, hidden: Mapping[Relation, Ints]) -> Self:
+        """As if the edges at these places did not exist."""
+        incoming = {
+            key: replace(all_, hidden=hidden.get(key)) for key, all_ in self.incoming.items()
+        }
+        return replace(self, incoming=incoming)
 
     def hop(self, targets: Nodes, fanout: int, seed: int) -> Hop:
         found: dict[Relation, tuple[Ints, Ints]] = {}
@@ -86,11 +131,10 @@ class Neighbours:
         for stream, (relation, incoming) in enumerate(self.incoming.items()):
             if relation[2] != name:
                 continue
-            starts = incoming.starts[request.asked]
-            degrees = incoming.starts[request.asked + 1] - starts
+            starts, degrees = incoming.spans(request.asked)
             counts, chosen = choose(degrees, rows, fanout, seed, stream)
             answer = Route(owners.gang, np.diff(offsets(counts)[askers]))
-            neighbours = answer.send(incoming.sources[np.repeat(starts, counts) + chosen])
+            neighbours = answer.send(incoming.sources_at(np.repeat(starts, counts) + chosen))
             counts = request.route.reply(counts)
             neighbours = neighbours[ranges(offsets(counts)[index], counts[index])]
             found[relation] = neighbours, np.repeat(np.arange(len(nodes)), counts[index])
@@ -114,24 +158,33 @@ def choose(degrees: Ints, rows: Ints, fanout: int, seed: int, stream: int) -> tu
     return counts, (first + within.astype(np.int64) + turn) % degree
 
 
-def _incoming(graph: PartitionedGraph, relation: Relation) -> _Incoming:
-    owners, edges = graph.ranges(relation[2]), graph.edges[relation]
-    if graph.layout.assign_edges == "bySrc":
+def reverse_of(relation: Relation) -> Relation:
+    return relation[2], f"rev_{relation[1]}", relation[0]
+
+
+def _incoming(owners: Ranges, edges: Columns, is_sorted: bool) -> Incoming:
+    if not is_sorted:
         edges = regroup(owners, edges["dst"], {name: edges[name] for name in ("src", "dst", "row")})
         order = stable_order(edges["row"])
         order = order[stable_order(edges["dst"][order])]
         edges = {name: edges[name][order] for name in ("src", "dst")}
     bounds = np.arange(owners.first, owners.first + owners.count + 1, dtype=np.int32)
-    return _Incoming(np.searchsorted(edges["dst"], bounds), edges["src"])
+    return Incoming(np.searchsorted(edges["dst"], bounds), edges["src"])
 
 
 @dataclass(frozen=True)
 class MessageBlock:
     """What one layer works on. Its output nodes are the first `sizes[type]` of its input nodes."""
 
-    edge_index: dict[Relation, Tensor]
+    edge_index: dict[Relation, Tensor]  # sorted by their output nodes
     sizes: dict[str, int]
-    n_id: dict[str, Ints]  # the new ids of the input nodes
+    _inputs: Nodes
+    _layout: GraphLayout
+
+    @cached_property
+    def n_id(self) -> dict[str, Ints]:
+        """The new ids of the input nodes."""
+        return {name: self._layout.new_ids(name, nodes) for name, nodes in self._inputs.items()}
 
 
 @dataclass(frozen=True)
@@ -145,27 +198,33 @@ class Sampler:
     """Draws the hops around some nodes, and makes a mini-batch of them, on all ranks together."""
 
     def __init__(
-        self, graph: PartitionedGraph, device: torch.device, cache_fraction: float, memory: int
+        self, neighbours: Neighbours, device: torch.device, cache_fraction: float, memory: int
     ) -> None:
-        self.neighbours, self.device = Neighbours(graph), device
-        self.cache = FeatureCache(self.neighbours, device, cache_fraction, memory)
+        self.neighbours, self.device = neighbours, device
+        self.cache = FeatureCache(neighbours, device, cache_fraction, memory)
 
-    def sample(self, name: str, positions: Ints, fanout: Sequence[int], seed: int) -> MiniBatch:
-        """One hop for each number of `fanout`, the first of them next to the nodes."""
+    def sample(
+        self, nodes: Nodes, fanout: Sequence[int], seed: int, neighbours: Neighbours | None = None
+    ) -> MiniBatch:
+        """One hop for each number of `fanout`, the first of them next to the nodes.
+
+        `neighbours` may be the sampler's own without some edges.
+        """
         hops: list[Hop] = []
-        nodes = {name: positions.astype(np.int32)}
+        neighbours = neighbours or self.neighbours
+        nodes = {name: positions.astype(np.int32) for name, positions in nodes.items()}
         for number, count in enumerate(fanout):
-            hops.insert(0, self.neighbours.hop(nodes, count, stream_seed(seed, number)))
+            hops.insert(0, neighbours.hop(nodes, count, stream_seed(seed, number)))
             nodes = hops[0].sources
         x = {kind: self.cache.get(kind, nodes[kind]) for kind in nodes if kind in self.cache.types}
         return MiniBatch(x, list(map(self._block, hops)), hops)
 
     def _block(self, hop: Hop) -> MessageBlock:
-        layout = self.neighbours.graph.layout
         return MessageBlock(
             {key: torch.from_numpy(index).to(self.device) for key, index in hop.edges.items()},
             {name: len(nodes) for name, nodes in hop.targets.items()},
-            {name: layout.new_ids(name, nodes) for name, nodes in hop.sources.items()},
+            hop.sources,
+            self.neighbours.graph.layout,
         )
 
 

@@ -72,7 +72,7 @@ def _parquet(gang: Communicator, source: ArrayFiles) -> Array:
         if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
             raise DataError(f"{source}: column {name!r} holds {kind}, not integers or floats")
     dtype = np.result_type(*(kind.to_pandas_dtype() for kind in kinds))
-    return read_columns(gang, shard, [], shard.schema.names, dtype.name)[1]
+    return read_columns(gang, shard, [], shard.schema.names, dtype.name, {})[1]
 
 
 def _numpy(gang: Communicator, files: list[File]) -> list[Array]:

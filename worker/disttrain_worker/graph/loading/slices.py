@@ -7,6 +7,7 @@ import numpy as np
 from disttrain.errors import DataError
 from disttrain.job.graph import Relation
 from disttrain_worker.graph.columns import Columns
+from disttrain_worker.graph.layout import NodeEncoding
 from disttrain_worker.graph.sharding.routes import Ranges
 from disttrain_worker.graph.sharding.sorting import Ints, shuffled
 from disttrain_worker.runtime.communicator import Communicator
@@ -21,13 +22,14 @@ class NodeSlice:
     rows: Ranges
     columns: Columns  # `id`, and perhaps `features`, `label` and `split`
     classes: list[str] | None = None  # of a label that is text
+    encoding: NodeEncoding | None = None
 
 
 @dataclass(frozen=True)
 class Slices:
     gang: Communicator
     nodes: dict[str, NodeSlice]
-    # `src` and `dst` (rows of the node tables), `row`, and perhaps `id` and `features`.
+    # `src` and `dst` (rows of the node tables), `row`, and perhaps `id`, `time` and `features`.
     edges: dict[Relation, Columns]
 
     @property

@@ -1,21 +1,26 @@
 """Node and edge tables, from any source, checked and joined by their ids."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from disttrain.errors import DataError
 from disttrain.job.graph import EdgeTable, Graph, NodeTable, Relation, label_as_feature
 from disttrain_worker.collectives import fail_together
 from disttrain_worker.features import values as arrow
+from disttrain_worker.features.signature import Signature
 from disttrain_worker.features.values import BadValueError, blaming
 from disttrain_worker.features.vocabulary import count_names
 from disttrain_worker.graph.columns import SPLITS, Columns, take
+from disttrain_worker.graph.layout import NodeEncoding
+from disttrain_worker.graph.loading.encoding import Known, survey_nodes
 from disttrain_worker.graph.loading.slices import NodeSlice, Slices, check_node_count
 from disttrain_worker.graph.loading.vectors import read_columns
-from disttrain_worker.graph.sharding.index import UNKNOWN, IdIndex, too_coarse
+from disttrain_worker.graph.sharding.index import UNKNOWN, IdIndex, distinct_ids, too_coarse
 from disttrain_worker.graph.sharding.routes import Ranges
 from disttrain_worker.graph.sharding.sorting import Ints
 from disttrain_worker.runtime.communicator import Communicator
@@ -34,7 +39,7 @@ _ROUNDED = "holds a float too large to tell one id from the next; save ids as in
 
 def sources(graph: Graph) -> dict[str, list[str]]:
     """The tables, under the names that they have among the job's inputs."""
-    return {name: table.source for name, table in _by_input_name(graph).items()}
+    return {name: table.source or [] for name, table in _by_input_name(graph).items()}
 
 
 def queries(graph: Graph) -> dict[str, TableQuery]:
@@ -42,34 +47,78 @@ def queries(graph: Graph) -> dict[str, TableQuery]:
 
 
 def _by_input_name(graph: Graph) -> dict[str, NodeTable | EdgeTable]:
-    nodes = {f"nodes/{table.type}": table for table in graph.nodes or []}
+    nodes = {f"nodes/{table.type}": table for table in graph.node_tables if table.source}
     return {**nodes, **{_input_name(graph, table): table for table in graph.edges or []}}
 
 
-def read_tables(gang: Communicator, graph: Graph, listings: Mapping[str, Listing]) -> Slices:
+def read_tables(
+    gang: Communicator, graph: Graph, listings: Mapping[str, Listing], known: Known | None = None
+) -> Slices:
     """Read this rank's rows of every table, and turn edges' ends into node rows.
 
-    All ranks call this together.
+    All ranks call this together. With `known`, the features are encoded as a model knows them.
     """
-    reader = _TableReader(gang, graph, listings)
-    tables = graph.nodes or []
-    shards = [reader.open_nodes(table) for table in tables]
-    check_node_count(sum(shard.total_rows for shard in shards))
-    nodes = {t.type: reader.nodes(t, shard) for t, shard in zip(tables, shards, strict=True)}
+    reader = _TableReader(gang, graph, listings, known)
+    shards = {table.type: reader.open_nodes(table) for table in graph.node_tables if table.source}
+    if len(shards) == len(graph.node_tables):
+        check_node_count(sum(shard.total_rows for shard in shards.values()))
+    nodes = {
+        table.type: reader.nodes(table, shards[table.type])
+        if table.source
+        else reader.nodes_of_edges(table.type)
+        for table in graph.node_tables
+    }
+    check_node_count(sum(each.rows.total for each in nodes.values()))
     edges: dict[Relation, Columns] = {}
     for table in graph.edges or []:
         edges |= reader.edges(table)
     return Slices(gang, nodes, edges)
 
 
+def find_nodes(
+    index: IdIndex, node_type: str, ids: pa.Array, shard: Shard, column: str, first_row: int = 0
+) -> Ints:
+    """The numbers of the nodes that a `column` names. All ranks call this together."""
+    with blaming(column, shard):
+        numbers = index.find(ids)
+    with fail_together(index.gang):
+        for row in np.flatnonzero(numbers == UNKNOWN)[:1].tolist():
+            value = ids[row].as_py()
+            problem = f"holds {value!r}, which is not the id of any {node_type!r} node"
+            with blaming(column, shard, first_row):
+                arrow.refuse_any(too_coarse(ids), _ROUNDED)
+                raise BadValueError(row, "is empty" if value is None else problem)
+    return numbers
+
+
 class _TableReader:
-    def __init__(self, gang: Communicator, graph: Graph, listings: Mapping[str, Listing]) -> None:
-        self.gang, self.graph, self.listings = gang, graph, listings
+    def __init__(
+        self, gang: Communicator, graph: Graph, listings: Mapping[str, Listing], known: Known | None
+    ) -> None:
+        self.gang, self.graph, self.listings, self.known = gang, graph, listings, known
         self.indexes: dict[str, IdIndex] = {}  # of the node tables read so far
+        self._edges: dict[str, tuple[Shard, Columns]] = {}  # read early, for the nodes they name
 
     def open_nodes(self, table: NodeTable) -> Shard:
         others = [name for name in (table.label, table.split) if name]
-        return self._open(f"nodes/{table.type}", table, [table.id], others)
+        signature = self.known.signature(table) if self.known else None
+        return self._open(f"nodes/{table.type}", table, [table.id], others, signature)
+
+    def nodes_of_edges(self, node_type: str) -> NodeSlice:
+        """The ids that edges name, in the order in which they first do."""
+        named = []
+        for table in self.graph.edges or []:
+            for end, (column, at) in self._ends(table).items():
+                if at == node_type:
+                    shard, columns = self._read_edges(table)
+                    ids = columns[end]
+                    if self._infers_types(_input_name(self.graph, table)):
+                        ids = self._integers_if_all(ids)
+                    with fail_together(self.gang), blaming(column, shard):
+                        named.append(_ids(ids).unique())
+        rows, ids = distinct_ids(self.gang, named)
+        self.indexes[node_type] = IdIndex(rows, ids)
+        return NodeSlice(rows, {"id": ids})
 
     def nodes(self, table: NodeTable, shard: Shard) -> NodeSlice:
         gang = self.gang
@@ -77,7 +126,12 @@ class _TableReader:
         spelt = Names(shard.schema.names).require
         if table.label and spelt(table.label) in map(spelt, table.features):
             raise DataError(label_as_feature(table.type, table.label))
-        columns = self._read(f"nodes/{table.type}", shard, roles, table)
+        if self.known:
+            table = self.known.in_order(table)
+            signature = self.known.checked(table, shard, gang)
+        else:
+            shard, signature = survey_nodes(table, shard, gang, table.csv or self.graph.csv)
+        columns, widths = self._read(f"nodes/{table.type}", shard, roles, table, signature)
         rows = Ranges.of_counts(gang, shard.num_rows)
 
         with fail_together(gang):
@@ -98,69 +152,90 @@ class _TableReader:
                     f"the {table.type!r} nodes have the id {columns['id'][row].as_py()!r} more than"
                     f" once ({shard.locate(row)})"
                 )
+        classes = None
         if table.label and arrow.is_text(columns["label"].type):
-            classes = count_names(table.label, [columns["label"]], gang)
-            return NodeSlice(rows, columns, sorted(classes))
-        return NodeSlice(rows, columns)
+            classes = sorted(count_names(table.label, [columns["label"]], gang))
+        encoding = NodeEncoding(columns=table.features, widths=widths, signature=signature)
+        return NodeSlice(rows, columns, classes, encoding if table.features else None)
 
     def edges(self, table: EdgeTable) -> dict[Relation, Columns]:
         relation, *reverse = self.graph.relations(table)
-        ends = {"src": (table.src, relation[0]), "dst": (table.dst, relation[2])}
-        roles = {"src": table.src, "dst": table.dst, "id": table.id}
-        key = _input_name(self.graph, table)
-        shard = self._open(key, table, [name for name in roles.values() if name], [])
-        columns = self._read(key, shard, roles, table)
-        for end, (name, node_type) in ends.items():
-            columns[end] = self._resolve(shard, name, columns[end], node_type)
+        shard, columns = self._read_edges(table)
+        del self._edges[_input_name(self.graph, table)]
+        for end, (name, at) in self._ends(table).items():
+            columns[end] = find_nodes(self.indexes[at], at, columns[end], shard, name)
+        if table.time:
+            with fail_together(self.gang), blaming(table.time, shard):
+                columns["time"] = _times(columns["time"])
         columns["row"] = Ranges.of_counts(self.gang, shard.num_rows).own
         if reverse:
             turned = columns | {"src": columns["dst"], "dst": columns["src"]}
             return {relation: columns, reverse[0]: turned}
         return {relation: _both_ways(columns) if table.undirected else columns}
 
-    def _resolve(self, shard: Shard, name: str, ids: pa.Array, node_type: str) -> Ints:
-        with blaming(name, shard):
-            rows = self.indexes[node_type].find(ids)
+    def _ends(self, table: EdgeTable) -> dict[str, tuple[str, str]]:
+        """The column and the node type of each."""
+        start, _, end = self.graph.relations(table)[0]
+        return {"src": (table.src, start), "dst": (table.dst, end)}
 
-        with fail_together(self.gang):
-            for row in np.flatnonzero(rows == UNKNOWN)[:1].tolist():
-                value = ids[row].as_py()
-                problem = f"holds {value!r}, which is not the id of any {node_type!r} node"
-                with blaming(name, shard):
-                    arrow.refuse_any(too_coarse(ids), _ROUNDED)
-                    raise BadValueError(row, "is empty" if value is None else problem)
-        return rows
+    def _read_edges(self, table: EdgeTable) -> tuple[Shard, Columns]:
+        if (key := _input_name(self.graph, table)) not in self._edges:
+            ids = {"src": table.src, "dst": table.dst, "id": table.id}
+            shard = self._open(key, table, [*filter(None, ids.values())], [table.time or table.src])
+            self._edges[key] = shard, self._read(key, shard, ids | {"time": table.time}, table)[0]
+        return self._edges[key]
+
+    def _infers_types(self, key: str) -> bool:
+        return source_of(self.listings[key]).infers_types
 
     def _open(
-        self, key: str, table: NodeTable | EdgeTable, ids: list[str], others: list[str]
+        self,
+        key: str,
+        table: NodeTable | EdgeTable,
+        ids: list[str],
+        others: list[str],
+        signature: Signature | None = None,
     ) -> Shard:
-        features, csv = table.features, table.csv or self.graph.csv
-        listing, wanted = self.listings[key], [*ids, *features, *others]
-
-        def opened(text: list[str]) -> Shard:
-            return open_shard(listing, self.gang, csv=csv, columns=wanted, text=text)
-
-        if not source_of(listing).infers_types:
-            return opened([])
+        features, categories = table.features, getattr(table, "categorical", [])
+        opened = partial(
+            open_shard,
+            self.listings[key],
+            self.gang,
+            csv=table.csv or self.graph.csv,
+            columns=[*ids, *features, *others],
+            categorical=categories,
+            like=signature and signature.table_schema,
+        )
         # The ids 007 and 1.10 are no numbers, and the features 10:30 are no time of day.
-        shard = opened(ids)
-        times = [n for n in features if pa.types.is_temporal(shard.select([n]).schema[0].type)]
-        return opened(ids + times) if times else shard
+        text = ids if self._infers_types(key) else []
+        text = text + [f.column for f in signature.features if f.categories] if signature else text
+        shard = opened(text=text)
+        times = [n for n in features if pa.types.is_time(shard.select([n]).schema[0].type)]
+        return opened(text=text + times) if times and self._infers_types(key) else shard
 
     def _read(
-        self, key: str, shard: Shard, roles: Mapping[str, str | None], table: NodeTable | EdgeTable
-    ) -> Columns:
+        self,
+        key: str,
+        shard: Shard,
+        roles: Mapping[str, str | None],
+        table: NodeTable | EdgeTable,
+        signature: Signature | None = None,
+    ) -> tuple[Columns, list[int]]:
+        """Also gives the width of each feature."""
         spelt = Names(shard.schema.names).require
         plain = {role: spelt(name) for role, name in roles.items() if name}
         features = list(map(spelt, table.features))
-        found, matrix = read_columns(self.gang, shard, [*plain.values()], features, table.dtype)
+        encoded = {spelt(f.column): f for f in signature.features} if signature else {}
+        found, matrix, widths = read_columns(
+            self.gang, shard, [*plain.values()], features, table.dtype, encoded
+        )
         columns = {role: found[name] for role, name in plain.items()}
-        if source_of(self.listings[key]).infers_types:
+        if self._infers_types(key):
             for role in columns.keys() & {"id", "src", "dst"}:
-                columns[role] = _trimmed(columns[role])
+                columns[role] = trimmed(columns[role])
             if table.id:
                 columns["id"] = self._integers_if_all(columns["id"])
-        return columns | ({"features": matrix} if features else {})
+        return columns | ({"features": matrix} if features else {}), widths
 
     def _integers_if_all(self, text: pa.Array) -> pa.Array:
         """Ids as integers if every rank's are written like 7, or like 7.0 as pandas may do."""
@@ -175,7 +250,7 @@ def _input_name(graph: Graph, table: EdgeTable) -> str:
     return "edges/" + "__".join(graph.relations(table)[0])
 
 
-def _trimmed(text: pa.Array) -> pa.Array:
+def trimmed(text: pa.Array) -> pa.Array:
     """Without spaces around it, and null where nothing is left."""
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.binary_length(text).cast(pa.bool_()), text, pa.nulls(1, text.type)[0])
@@ -205,6 +280,16 @@ def _ids(values: pa.Array) -> pa.Array:
     return values if values.type == pa.uint64() else values.cast(pa.int64())
 
 
+def _times(values: pa.Array) -> NDArray[np.float64]:
+    """Numbers as they are, and dates as seconds since 1970."""
+    if arrow.is_number(values.type):
+        times = arrow.numbers(values, np.float64)
+    else:
+        times = np.asarray(arrow.microseconds(values).cast(pa.float64(), safe=False)) / 1e6
+    arrow.refuse_any(np.isnan(times), "is the time, but is empty")
+    return times
+
+
 def _splits(values: pa.Array) -> Ints:
     encoded = values.dictionary_encode(null_encoding="encode")
     words = ["" if word is None else str(word) for word in encoded.dictionary.to_pylist()]
@@ -218,7 +303,7 @@ def _splits(values: pa.Array) -> Ints:
 
 def _labels(values: pa.Array) -> pa.Array:
     if arrow.is_text(values.type):
-        return _trimmed(values)
+        return trimmed(values)
     if not arrow.is_number(values.type) or pa.types.is_temporal(values.type):
         raise pa.ArrowTypeError(f"it holds {values.type}, not text or numbers")
     if pa.types.is_decimal(values.type):  # whole ones past 15 digits would merge as floats

@@ -13,6 +13,7 @@ from disttrain.errors import DataError
 from disttrain_worker.collectives import fail_together, gather
 from disttrain_worker.features import spark_vectors
 from disttrain_worker.features import values as arrow
+from disttrain_worker.features.encoding import Feature
 from disttrain_worker.features.exact import Exact, exact_numbers, from_numpy
 from disttrain_worker.features.rescaling import DistinctSample, decide_together, merges
 from disttrain_worker.features.values import BadValueError, blaming
@@ -26,18 +27,27 @@ NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
 def read_columns(
-    gang: Communicator, shard: Shard, plain: Sequence[str], features: Sequence[str], dtype: str
-) -> tuple[Columns, NDArray[Any]]:
-    """The `plain` columns as they are, and the matrix of `features`, in one pass.
+    gang: Communicator,
+    shard: Shard,
+    plain: Sequence[str],
+    features: Sequence[str],
+    dtype: str,
+    encoded: Mapping[str, Feature],
+) -> tuple[Columns, NDArray[Any], list[int]]:
+    """The `plain` columns as they are, the matrix of `features` and their widths, in one pass.
 
-    All ranks call this together.
+    All ranks call this together. The `encoded` features are those that are no numbers yet.
 
     If float32 would merge the values of a feature, a second pass makes the matrix of float64.
     """
     batches = shard.iter_batches()
     with fail_together(gang):
         head = next(batches, None)
-    seen = gather(gang, lambda: [_first_width(shard, head, name) for name in features])
+
+    def first_width(name: str) -> int | None:
+        return encoded[name].width if name in encoded else _first_width(shard, head, name)
+
+    seen = gather(gang, lambda: list(map(first_width, features)))
     declared = [getattr(shard.schema.field(name).type, "list_size", 1) for name in features]
     widths = [next(w for w in told if w is not None) for told in zip(*seen, declared, strict=True)]
     matrix = np.empty((shard.num_rows, sum(widths)), dtype)
@@ -47,7 +57,9 @@ def read_columns(
     samples = {
         name: [DistinctSample() for _ in range(width)]
         for name, width in zip(features, widths, strict=True)
-        if dtype in ("float32", "float64") and _may_round(shard.schema.field(name).type, dtype)
+        if dtype in ("float32", "float64")
+        and name not in encoded
+        and _may_round(shard.schema.field(name).type, dtype)
     }
 
     with fail_together(gang):
@@ -56,7 +68,11 @@ def read_columns(
             rows = matrix[row : row + batch.num_rows]
             for name, width, start in zip(features, widths, offsets(widths), strict=False):
                 with blaming(name, shard, row):
-                    exact = _vectors(batch[name], width, matrix.dtype)
+                    exact = (
+                        np.asarray(encoded[name].encode(batch[name]))
+                        if name in encoded
+                        else _vectors(batch[name], width, matrix.dtype)
+                    )
                     rows[:, start : start + width] = _stored(exact, matrix.dtype)
                 for sample, values in zip(samples.get(name, ()), exact.T, strict=False):
                     sample.add(from_numpy(values))
@@ -64,8 +80,8 @@ def read_columns(
                 pieces[name].append(batch[name].cast(kind))
             row += batch.num_rows
     if _needs_float64(samples, gang) and dtype == "float32":
-        matrix = read_columns(gang, shard.select(features), [], features, "float64")[1]
-    return {name: pa.concat_arrays(pieces.pop(name)) for name in kinds}, matrix
+        matrix = read_columns(gang, shard.select(features), [], features, "float64", encoded)[1]
+    return {name: pa.concat_arrays(pieces.pop(name)) for name in kinds}, matrix, widths
 
 
 def _may_round(kind: pa.DataType, dtype: str) -> bool:

@@ -85,7 +85,7 @@ def write_part(path: Path, part: Part) -> None:
             values = pa.concat_arrays([values])
         lists.append(pa.LargeListArray.from_arrays(pa.array(np.array([0, len(values)])), values))
         fields.append(pa.field(name, lists[-1].type, metadata=form))
-    schema = pa.schema(fields, {"formatVersion": str(FORMAT_VERSION)})
+    schema = pa.schema(fields, {"formatVersion": str(part.layout.format_version)})
     with pa.ipc.new_file(str(path), schema) as writer:
         writer.write_batch(pa.RecordBatch.from_arrays(lists, schema=schema))
 

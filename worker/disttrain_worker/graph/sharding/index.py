@@ -11,7 +11,8 @@ from disttrain_worker.features import values as arrow
 from disttrain_worker.features.draws import uniform
 from disttrain_worker.graph.columns import take
 from disttrain_worker.graph.sharding.routes import Ranges, Route
-from disttrain_worker.graph.sharding.sorting import Ints, ranges, stretches
+from disttrain_worker.graph.sharding.sorting import Ints, ranges, stable_order, stretches
+from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.sources.batches import matches
 
 UNKNOWN = -1
@@ -23,7 +24,7 @@ class IdIndex:
 
     def __init__(self, numbers: Ranges, ids: pa.Array) -> None:
         self.id_type = ids.type
-        self._gang, self._total = numbers.gang, numbers.total
+        self.gang, self._total = numbers.gang, numbers.total
         self._base = _counted_from(numbers, ids)
         # The places among `ids` of those that an earlier node already has.
         self.repeated: Ints = np.empty(0, int)
@@ -31,7 +32,7 @@ class IdIndex:
             return
         route = self._route(ids)
         ids, own = route.send(ids), route.send(numbers.own)
-        keys = _keys(ids)
+        keys = id_keys(ids)
         order = np.argsort(keys, kind="stable")
         self._keys, self._ids, self._numbers = keys[order], take(ids, order), own[order]
         self.repeated = np.flatnonzero(route.reply(self._search(ids) != own))
@@ -58,11 +59,11 @@ class IdIndex:
         return np.asarray(found[np.asarray(encoded.indices)])
 
     def _route(self, ids: pa.Array) -> Route:
-        homes = uniform(_keys(ids), 0, 0) * self._gang.world_size
-        return Route.to(self._gang, homes.astype(np.int16))
+        homes = uniform(id_keys(ids), 0, 0) * self.gang.world_size
+        return Route.to(self.gang, homes.astype(np.int16))
 
     def _search(self, ids: pa.Array) -> NDArray[np.int32]:
-        keys, numbers = _keys(ids), np.full(len(ids), UNKNOWN, np.int32)
+        keys, numbers = id_keys(ids), np.full(len(ids), UNKNOWN, np.int32)
         todo = np.argsort(keys)  # a search for sorted keys stays in the cache
         places = np.searchsorted(self._keys, keys[todo])
         while len(todo):  # more than once only where two strings have the same hash
@@ -75,6 +76,28 @@ class IdIndex:
         return numbers
 
 
+def distinct_ids(gang: Communicator, columns: list[pa.Array]) -> tuple[Ranges, pa.Array]:
+    """Number the ids of some columns as they first occur, and give each rank an even run of them.
+
+    All ranks call this together, each with the distinct ids in its own rows of each column.
+    """
+    if len({ids.type for ids in columns}) > 1:
+        columns = [ids.cast(pa.large_string()) for ids in columns]
+    indexes: list[IdIndex] = []
+    pieces, numbers, total = [], [], 0
+    for ids in columns:
+        for index in indexes:
+            ids = ids.filter(index.find(ids) == UNKNOWN)
+        indexes.append(IdIndex(Ranges.of_counts(gang, len(ids)), ids))
+        pieces.append(take(ids, np.delete(np.arange(len(ids)), indexes[-1].repeated)))
+        new = Ranges.of_counts(gang, len(pieces[-1]))
+        numbers.append(new.own.astype(np.int64) + total)
+        total += new.total
+    rows, own = Ranges.even(gang, total), np.concatenate(numbers)
+    route = Route.by_range(gang, rows.bounds, own)
+    return rows, take(route.send(pa.concat_arrays(pieces)), stable_order(route.send(own)))
+
+
 def _counted_from(numbers: Ranges, ids: pa.Array) -> int | None:
     """The first id, if the ids just count up from a small one. They then need no map."""
     if ids.type != pa.int64():
@@ -85,7 +108,7 @@ def _counted_from(numbers: Ranges, ids: pa.Array) -> int | None:
     return found.pop() if len(found) == 1 and abs(min(found)) < 1 << 31 else None
 
 
-def _keys(ids: pa.Array) -> NDArray[np.int64]:
+def id_keys(ids: pa.Array) -> NDArray[np.int64]:
     """An integer is its own key. A string's is a sum of one random word per byte and position."""
     if pa.types.is_integer(ids.type) or not len(ids):
         return np.asarray(ids).view(np.int64) if len(ids) else np.empty(0, np.int64)

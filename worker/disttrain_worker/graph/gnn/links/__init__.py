@@ -1,0 +1,1 @@
+"""Predicting links: holding some out, ranking them, and finding new ones."""
