@@ -41,18 +41,44 @@ def power_law(folder, nodes, edges, features, communities):
         pq.write_table(pa.table({"src": src, "dst": dst}), folder / f"edges/{number}.parquet")
 
 
+@cached
+def uniform_edges(folder, nodes, edges):
+    """Nothing tells one pair from another."""
+    src, dst = np.random.default_rng(0).integers(nodes, size=(2, edges))
+    pq.write_table(pa.table({"src": src, "dst": dst}), folder / "edges.parquet")
+
+
+@cached
+def purchases(folder, users, items, edges, communities):
+    """Four purchases in five stay within the buyer's community, where some items are popular."""
+    random = np.random.default_rng(0)
+    user, weights = (
+        random.integers(users, size=edges),
+        np.arange(1, items // communities + 1) ** -0.5,
+    )
+    home = np.where(random.random(edges) < 0.8, user, random.integers(users, size=edges))
+    item = random.choice(len(weights), edges, p=weights / weights.sum()) * communities
+    table = pa.table({"src": user, "dst": item + home % communities})
+    pq.write_table(table, folder / "edges.parquet")
+
+
 def tables(folder, features=("x",)):
     nodes = {"source": f"{folder}/nodes*", "features": list(features)}
     return {"nodes": [nodes], "edges": [{"source": f"{folder}/edges*"}]}
 
 
-def partition(folder, graph, replicas, **task):
-    """Run a job as a user would; its seconds and its manifest. The output is `folder / "out"`."""
-    spec = {"replicas": replicas, "graph": graph, "partition": task, "output": "out"}
+def write_job(folder, spec):
+    """The command that runs it in that folder, into `folder / "out"`."""
     header = {"apiVersion": "disttrain.dev/v1alpha1", "kind": "DistTrainingJob"}
-    document = header | {"metadata": {"name": "bench"}, "spec": spec}
+    document = header | {"metadata": {"name": "bench"}, "spec": spec | {"output": "out"}}
     (folder / "job.yaml").write_text(json.dumps(document))
-    command, began = [sys.executable, "-m", "disttrain", "run", "job.yaml"], time.perf_counter()
+    return [sys.executable, "-m", "disttrain", "run", "job.yaml"]
+
+
+def partition(folder, graph, replicas, **task):
+    """Run a job as a user would; its seconds and its manifest."""
+    command = write_job(folder, {"replicas": replicas, "graph": graph, "partition": task})
+    began = time.perf_counter()
     ended = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if ended.returncode:
         sys.exit(ended.stdout + ended.stderr)
