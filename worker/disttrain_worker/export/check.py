@@ -115,4 +115,4 @@ def _with_one_value_swapped(probe: pa.Table, row: int, other: int) -> pa.Table:
 
 
 def _predict(model: Model, rows: pa.Table) -> pd.DataFrame:
-    return model.predict(rows, allow_unseen=model.features)
+    return model.predict(rows, allow_unseen=[name for name in model.features if name])

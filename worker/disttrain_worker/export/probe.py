@@ -178,7 +178,7 @@ def _times(feature: Feature, kind: pa.DataType, since_origin: list[_Number]) -> 
     if feature.zone and feature.parts:
         changes = clock_changes(feature.zone)[0]
         near = changes[np.abs(changes - float(origin)) < 5 * _YEAR].tolist()
-        seconds += [change + step for change in near for step in (-1, 0)]
+        seconds += [Fraction(change + step) for change in near for step in (-1, 0)]
     if pa.types.is_date(kind):
         days = _ticks(seconds, Fraction(1, DAY), _FIRST_SECOND // DAY, _LAST_SECOND // DAY)
         return pa.array(days, kind)

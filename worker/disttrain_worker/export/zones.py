@@ -34,4 +34,4 @@ def clock_changes(zone: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
 
 def _offsets(seconds: NDArray[np.int64], zone: str) -> NDArray[np.int64]:
     local = pc.local_timestamp(pa.array(seconds, pa.timestamp("s", zone)))
-    return np.subtract(local.cast(pa.int64()), seconds, dtype=np.int64)
+    return np.asarray(local.cast(pa.int64()), np.int64) - seconds

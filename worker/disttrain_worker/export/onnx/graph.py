@@ -133,7 +133,7 @@ class Graph:
         return Tensor(self, name, np.dtype(dtype))
 
     def output(self, name: str, value: Tensor, shape: Shape, doc: str = "") -> None:
-        self._nodes.append(helper.make_node("Identity", [value.name], [name]))
+        self._nodes.append(helper.make_node("Identity", [value.name], [name], name))
         kind = _element_type(value.dtype)
         self._outputs.append(helper.make_tensor_value_info(name, kind, shape, doc))
 
@@ -158,6 +158,7 @@ class Graph:
     ) -> Tensor:
         """The first of the operator's `results`."""
         name = f"{self.prefix}{kind}{len(self._nodes)}"
+        attributes.setdefault("name", name)  # onnxruntime 1.20 cannot fuse nodes that have none
         outputs = [name, *(f"{name}.{at}" for at in range(1, results))]
         self._nodes.append(helper.make_node(kind, [t.name for t in inputs], outputs, **attributes))
         return Tensor(self, name, np.dtype(dtype))
