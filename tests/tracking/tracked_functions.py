@@ -1,10 +1,12 @@
 import time
 from pathlib import Path
 
+import mlflow
 import xgboost
 
 
 def wait(job):
+    mlflow.set_tracking_uri("its own, and not the job's")
     job.report(step=1, loss=0.9)
     if job.params.get("crash"):
         raise RuntimeError("on purpose")

@@ -9,6 +9,7 @@ from disttrain.errors import TrackingError
 from disttrain_worker.tracking.entries import HIDDEN, without_secrets
 
 ADDRESS_VARIABLE = "MLFLOW_TRACKING_URI"
+REGISTRY_VARIABLE = "MLFLOW_REGISTRY_URI"
 TIMEOUT_VARIABLE = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 
 _DEFAULTS = {
@@ -51,7 +52,7 @@ def run_url(variables: Mapping[str, str], experiment_id: str, run_id: str) -> st
 def scrubbed(text: str, variables: Mapping[str, str]) -> str:
     """Without the keys, wherever a library's or a server's message repeats them."""
     keys = [variables.get(name, "") for name in _KEY_VARIABLES]
-    for name in (ADDRESS_VARIABLE, "MLFLOW_REGISTRY_URI"):
+    for name in (ADDRESS_VARIABLE, REGISTRY_VARIABLE):
         if found := _PASSWORD_IN_ADDRESS.search(variables.get(name, "")):
             text = text.replace(found[0], "://")
             keys += [found[1], unquote(found[1])]

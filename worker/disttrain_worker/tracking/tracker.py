@@ -12,6 +12,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,9 +21,10 @@ from disttrain.environment import RankEnvironment
 from disttrain.errors import JobError, TrackingError
 from disttrain.reports import Ending, Outcome, TrackedRun
 from disttrain_worker.publish import Output
-from disttrain_worker.tracking import entries, mlflow_run
-from disttrain_worker.tracking.calls import UnreachableError, call, explained, in_background
+from disttrain_worker.tracking import entries
+from disttrain_worker.tracking.calls import Caller, UnreachableError, in_background
 from disttrain_worker.tracking.entries import Point
+from disttrain_worker.tracking.mlflow_run import MlflowRun, MlflowServer
 from disttrain_worker.tracking.settings import TIMEOUT_VARIABLE, run_url, scrubbed
 
 log = logging.getLogger(__name__)
@@ -29,6 +32,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SEND_SECONDS = 2.0
+_MOST_POINTS = 5000  # at a time, so that the backlog of a long outage is not taken for a new one
 _WATCHED_TIMEOUTS = 5  # half of what a gang may spend idle
 _SLOWEST_UPLOAD = 1 << 20  # bytes a second
 _PIN = "tracking"
@@ -39,8 +43,10 @@ class Tracker:
         assert env.spec.tracking
         self.link: TrackedRun
         self._env, self._options = env, env.spec.tracking.mlflow
-        self._timeout = int(os.environ[TIMEOUT_VARIABLE])
-        self._run: mlflow_run.MlflowRun | None = None
+        self._variables = dict(os.environ)  # a user's function may point MLflow elsewhere later
+        self._timeout = int(self._variables[TIMEOUT_VARIABLE])
+        self._server, self._caller = MlflowServer(self._variables), Caller(self._variables)
+        self._run: MlflowRun | None = None
         self._waiting: dict[Point, int] = {}  # with the time of each, in milliseconds
         self._reports: Counter[str] = Counter()
         self._adding, self._sending = threading.Lock(), threading.Lock()
@@ -51,10 +57,10 @@ class Tracker:
         """Raises for a wrong address or key, unless an earlier attempt has reached the server."""
         if known := (output.published() or {}).get("tracking") or output.pinned(_PIN):
             self.link = TrackedRun.model_validate(known)
-            self._run = mlflow_run.MlflowRun(self.link.run_id)
+            self._run = MlflowRun(self._server, self.link.run_id)
         else:
             seconds = self._while_watched(self._timeout * 2)
-            call(self._open, retry_seconds=self._timeout / 6, wait_seconds=seconds)
+            self._caller(self._open, retry_seconds=self._timeout / 6, wait_seconds=seconds)
             output.pin(_PIN, self.link.to_dict)
         log.info("Tracking in MLflow: %s", self.link.url or f"run {self.link.run_id}")
         if self.link.complete:
@@ -85,15 +91,13 @@ class Tracker:
         steps = self._result_steps(manifest, self._timeout * 2)
         if self._options.register_as:
             steps["the model"] = lambda: self._register(export)
-        steps["the run's end"] = lambda: self._end("FINISHED", "", self._timeout * 2)
-        problem = self._take(steps)
+        problem = self._conclude(steps, "FINISHED", "", self._timeout * 2)
         return self.link.model_copy(update={"complete": not problem, "problem": problem})
 
     def refuse(self, manifest: Mapping[str, Any], error: JobError) -> None:
         """Log the figures of a model that the quality gate has kept back."""
         seconds, failure = self._while_watched(self._timeout), f"{error.reason}: {error}"
-        steps = self._result_steps(manifest, seconds)
-        self._take(steps | {"the run's end": lambda: self._end("FAILED", failure, seconds)})
+        self._conclude(self._result_steps(manifest, seconds), "FAILED", failure, seconds)
 
     def abort(self, outcome: Outcome) -> None:
         """From any thread, as the rank exits early. The next attempt takes the run up again."""
@@ -105,21 +109,23 @@ class Tracker:
 
         def end() -> None:
             with self._sending:
-                run.end(status, self._env.attempt, _as_tag(failure))
+                run.end(status, self._env.attempt, self._as_tag(failure))
             if self._is_described:
                 self._send()
 
         with suppress(JobError):
-            call(end, retry_seconds=0, wait_seconds=self._timeout / 3)
+            self._caller(end, retry_seconds=0, wait_seconds=self._timeout / 3)
 
     def _open(self) -> None:
         env, options = self._env, self._options
         if options.register_as:
-            mlflow_run.check_registry(options.register_as)
-        experiment = options.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "Default"
-        experiment_id, run_id = mlflow_run.find_or_create(experiment, env.job_name, env.job_id)
-        self.link = TrackedRun(run_id=run_id, url=run_url(os.environ, experiment_id, run_id))
-        self._run = mlflow_run.MlflowRun(run_id)
+            self._server.check_registry(options.register_as)
+        experiment = (
+            options.experiment or self._variables.get("MLFLOW_EXPERIMENT_NAME") or "Default"
+        )
+        experiment_id, run_id = self._server.find_or_create(experiment, env.job_name, env.job_id)
+        self.link = TrackedRun(run_id=run_id, url=run_url(self._variables, experiment_id, run_id))
+        self._run = MlflowRun(self._server, run_id)
         self._send()
 
     def _add(self, points: Iterable[Point]) -> None:
@@ -136,7 +142,9 @@ class Tracker:
                 is_down = False
             except Exception as error:
                 if not is_down:
-                    log.warning("%s; the job goes on, and will log later", explained(error))
+                    log.warning(
+                        "%s; the job goes on, and will log later", self._caller.explained(error)
+                    )
                 is_down = True
 
     def _send(self) -> None:
@@ -148,10 +156,11 @@ class Tracker:
                 self._run.log_document("spec.json", entries.spec_of(self._env.spec))
                 self._is_described = True
             with self._adding:
-                points = self._waiting.copy()
+                points = dict(islice(self._waiting.items(), _MOST_POINTS))
             self._run.log_points(points)
             with self._adding:
-                self._waiting = {p: at for p, at in self._waiting.items() if p not in points}
+                for point in points:
+                    del self._waiting[point]
 
     def _result_steps(
         self, manifest: Mapping[str, Any], seconds: float
@@ -164,7 +173,9 @@ class Tracker:
             if not self._reports:  # a function's history repeats what it did not report again
                 self.log_curves(manifest.get("history", {}))
             self._add(entries.final_points(manifest))
-            self._send()
+            self._call(self._send, seconds)
+            while self._waiting:
+                self._call(self._send, seconds)
 
         def log_details() -> None:
             run.log_params(entries.final_params(spec, manifest))
@@ -175,7 +186,7 @@ class Tracker:
                 run.log_document("trials.json", shown["trials"])
 
         return {
-            "the metrics": lambda: self._call(log_metrics, seconds),
+            "the metrics": log_metrics,
             "the parameters and inputs": lambda: self._call(log_details, seconds),
         }
 
@@ -193,13 +204,11 @@ class Tracker:
         self.link = self.link.model_copy(update={"model_uri": uri})
         log.info("Registered as %s", uri)
 
-    def _end(self, status: str, failure: str, seconds: float) -> None:
+    def _conclude(
+        self, steps: Mapping[str, Callable[[], None]], status: str, failure: str, seconds: float
+    ) -> str | None:
+        """Take each step that can be taken, end the run, and say what was missed."""
         assert self._run
-        run = self._run
-        self._call(lambda: run.end(status, self._env.attempt, _as_tag(failure)), seconds)
-
-    def _take(self, steps: Mapping[str, Callable[[], None]]) -> str | None:
-        """Take each step that can be taken, and say which were not."""
         missed: dict[str, Exception] = {}
         outage = None  # after one, the other steps would only wait as long again
         for name, step in steps.items():
@@ -211,6 +220,11 @@ class Tracker:
             except Exception as error:
                 missed[name] = error
                 outage = error if isinstance(error, UnreachableError) else None
+        try:  # briefly even after an outage, which may be only the artifact store's
+            end = partial(self._run.end, status, self._env.attempt, self._as_tag(failure))
+            self._call(end, seconds / 6 if outage else seconds)
+        except JobError as error:
+            missed["the run's end"] = outage or error
         if not missed:
             return None
         causes = "; ".join(dict.fromkeys(map(str, missed.values())))
@@ -218,11 +232,10 @@ class Tracker:
         return problem
 
     def _call(self, function: Callable[[], T], seconds: float) -> T:
-        return call(function, retry_seconds=seconds / 2, wait_seconds=seconds)
+        return self._caller(function, retry_seconds=seconds / 2, wait_seconds=seconds)
 
     def _while_watched(self, seconds: float) -> float:
         return min(seconds, _WATCHED_TIMEOUTS * self._env.spec.run_policy.stall_timeout_seconds)
 
-
-def _as_tag(text: str) -> str:
-    return entries.clipped(scrubbed(text, os.environ))
+    def _as_tag(self, text: str) -> str:
+        return entries.clipped(scrubbed(text, self._variables))
