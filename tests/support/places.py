@@ -2,7 +2,9 @@
 
 import os
 import uuid
+from functools import cache
 
+import botocore.session
 import pytest
 
 from disttrain_worker.storage import failures, opening
@@ -21,6 +23,9 @@ _ISOLATED = {
     **gcs_server.NO_MACHINE_IDENTITY,
 }
 
+# Each new session would parse the description of S3's API again.
+_shared_loader = cache(botocore.session.create_loader)
+
 
 def use_variables(monkeypatch, variables):
     """Leave the clients nothing of the developer's own accounts, on the clouds that are named."""
@@ -30,6 +35,7 @@ def use_variables(monkeypatch, variables):
             monkeypatch.delenv(name)
     for name, value in (_ISOLATED | {"DISTTRAIN_TEST_ISOLATED": "true"} | variables).items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr(botocore.session, "create_loader", _shared_loader)
     monkeypatch.setattr(failures, "FIRST_DELAY", 0.001)
     opening._object_store.cache_clear()  # an earlier server may have had this one's port
 
