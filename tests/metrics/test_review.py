@@ -13,6 +13,7 @@ from disttrain.screen.summary import success
 from disttrain_worker.prediction import load_model
 from tests.metrics.test_thresholds import lowest_positive_score
 from tests.support.graphs import plain
+from tests.support.haste import HASTE
 from tests.support.ranks import manifest, refusal, run_job
 
 ROWS = 3000
@@ -49,7 +50,7 @@ def job(folder, frame, label, features, *, spec=None, **data):
 
 
 def trained(*args, **options):
-    run_job(spec := job(*args, **options))
+    run_job(spec := job(*args, **options), env=HASTE)
     return spec["output"], manifest(spec["output"])
 
 

@@ -208,9 +208,8 @@ def test_a_label_of_pure_noise_gives_nearly_a_constant(tmp_path, task, label):
     def noise(frame):
         return frame.assign(**{label: np.random.default_rng(0).permutation(frame[label])})
 
-    section = (
-        TASKS[task] if task == "xgboost" else {"torch": {"model": "mlp", "learningRate": 0.05}}
-    )
+    network = {"torch": {"model": "mlp", "batchSize": 64, "learningRate": 0.05}}
+    section = TASKS[task] if task == "xgboost" else network
     data = {"label": label, "test": saved(noise(NEW), tmp_path / "new.parquet")}
     table = saved(noise(people(1000)), tmp_path / "t.parquet")
     headline = trained(default(table, tmp_path / "out", section, **data))[1]["headline"]

@@ -13,6 +13,7 @@ from disttrain_worker.report.page import render
 from disttrain_worker.report.published import read_output
 from tests.support import graphs, networks  # noqa: F401 (ranks then start with torch loaded)
 from tests.support.evictions import evicted_at
+from tests.support.haste import HASTE
 from tests.support.ranks import Attempt, manifest, preload, refusal, run_job
 from tests.support.samples import FEATURES, as_categories, people, saved, scores, trained
 
@@ -171,7 +172,7 @@ def test_rows_without_weight_do_not_lengthen_the_last_fit(tmp_path):
     spec = tuned(
         table, tmp_path / "out", {"trials": 1}, {"xgboost": {}}, weight="weight", validation=held
     )
-    _, about = trained(spec)
+    _, about = trained(spec, env=HASTE)
     assert about["rounds"] == about["trials"][0]["folds"][0]["rounds"]
     assert "a little optimistic" in about["notes"][0]
 
