@@ -24,7 +24,7 @@ class GradientWait:
     def stepping(self) -> Iterator[None]:
         """Entered once the gradients are summed. On trouble, the weights stay the last step's."""
         self._reduced.record()
-        while not self._reduced.query():
+        while not self._reduced.query():  # type: ignore[no-untyped-call]
             if self._watchdog.trouble:
                 self._stepped.synchronize()
                 # The checkpoint's copies go on this stream, which does not wait for the other.
