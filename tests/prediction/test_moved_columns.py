@@ -21,6 +21,14 @@ from tests.support.samples import FEATURES, job, people, saved
 
 COLUMNS = [*FEATURES, "seen", "pair", "shop", "serial"]
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
+CONTINUING = """
+import xgboost
+
+def main(job):
+    earlier = xgboost.Booster(model_file={!r})
+    rows = job.dataset("train").to_dmatrix(like=earlier)
+    return xgboost.train({{"objective": "binary:logistic"}}, rows, 1, xgb_model=earlier)
+"""
 
 
 def visits(rows, seed):
@@ -133,6 +141,25 @@ def test_a_constant_has_a_bin_of_its_own(value):
     assert histogram.count(values / 2 + 1) in ([0, 0, 5, 0], [5, 0, 0, 0])
 
 
+def test_infinite_values_lie_beyond_the_outer_edges():
+    most = np.finfo(np.float32).max
+    values = np.array([-most, 1, 2, most, most, np.nan], np.float32)
+    histogram = Histogram.of_numbers(values)
+    assert (
+        histogram.count(values)
+        == np.bincount(histogram.bins_of(values)).tolist()
+        == [1, 1, 1, 2, 1]
+    )
+
+
+def test_a_function_passes_on_no_summaries_of_the_model_that_it_continues(tmp_path, output):
+    (tmp_path / "more.py").write_text(CONTINUING.format(str(output / "model.ubj")))
+    data = {"label": "bought", "features": COLUMNS, "categorical": ["shop"]}
+    task = {"xgboost": {"function": f"{tmp_path}/more.py:main"}}
+    run_job(job(output / "t.parquet", tmp_path / "o", replicas=1, **data) | task)
+    assert load_model(tmp_path / "o").signature.distributions is None
+
+
 def test_with_validation_rows_the_scores_can_move_alone(tmp_path):
     """Each column keeps its values, but they no longer come together as they did."""
     random = np.random.default_rng(0)
@@ -167,8 +194,8 @@ def test_manifest_summary_and_report_on_any_number_of_ranks(tmp_path, output):
 
 def test_a_restart_or_a_resize_counts_each_row_once(tmp_path, output):
     """The long text makes parts short. Ages rise along the table, so no row stands for another."""
-    frame = visits(20_000, 3)[COLUMNS].sort_values("age").assign(text="x" * 4500)
-    table = saved(frame, tmp_path / "in.parquet", row_group_size=1000)
+    frame = visits(2000, 3)[COLUMNS].sort_values("age").assign(text="x" * 45_000)
+    table = saved(frame, tmp_path / "in.parquet", row_group_size=100)
     task = {"keep": ["text"], "reasons": 1}
     run_job(predict_job(output, table, tmp_path / "whole", 2, **task))
     parts = sorted((tmp_path / "whole/predictions").iterdir())

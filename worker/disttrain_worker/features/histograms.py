@@ -43,12 +43,14 @@ class Histogram(Record):
     @classmethod
     def of_numbers(cls, sample: Values, *, may_be_whole: bool = False) -> Self:
         """A bin for about each tenth of the sample, and one beyond either end."""
-        distinct, counts = np.unique(sample[~np.isnan(sample)].astype(float), return_counts=True)
+        finite = sample[np.abs(sample) < arrow.FLOAT32_MAX]  # that limit stands for infinity
+        distinct, counts = np.unique(finite.astype(float), return_counts=True)
         if not len(distinct):
             return cls(edges=[])
         low, high = distinct[[0, -1]]
         shares = counts.cumsum()[:-1] / counts.sum()  # below each gap between two values
-        gaps = np.unique(np.abs(shares - _SHARES[:, None]).argmin(axis=1)) if len(shares) else []
+        nearest = np.abs(shares - _SHARES[:, None]).argmin(axis=1) if len(shares) else ()
+        gaps = sorted(set(nearest))
         inner = _round_between(distinct[:-1][gaps], distinct[1:][gaps])
         if may_be_whole and not (distinct % 1).any() and max(-low, high) < _WHOLE_IN_FLOAT32:
             return cls(edges=[low, *np.ceil(inner), high + 1], whole=True)

@@ -144,9 +144,9 @@ class _Trees:
 def _narrowed(tree: Document, weight: float, used: NDArray[np.intp]) -> Document:
     """The tree with its leaves times `weight`, for a table of only the `used` features."""
     is_leaf, values = tree["left_children"] < 0, tree["split_conditions"]
-    places = np.searchsorted(used, tree["split_indices"])
-    is_deleted = tree["split_indices"] == np.iinfo(np.int32).max  # XGBoost's mark, after pruning
-    places = np.where(is_leaf, is_deleted * tree["split_indices"], places)
+    indices = tree["split_indices"]
+    is_deleted = indices == np.iinfo(np.int32).max  # XGBoost's mark, after pruning
+    places = np.where(is_leaf, is_deleted * indices, np.searchsorted(used, indices))
     if weight != 1:
         values = np.where(is_leaf, values * np.float32(weight), values)
     return tree | {

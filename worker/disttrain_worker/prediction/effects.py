@@ -86,7 +86,7 @@ def _measure(
     in_memory = max(_MOST_CELLS // len(explainer.columns), _FEWEST_ROWS)
     block = sample.block[: min(rows or _APPROXIMATED_ROWS, in_memory)]
     means, classes, contributions = _strongest(explainer, block)
-    columns = []
+    columns: list[ColumnEffect] = []
     for at in np.argsort(-means, kind="stable")[: min(_LISTED, np.count_nonzero(means))].tolist():
         column = ColumnEffect(name=explainer.columns[at], mean=_rounded(means[at]))
         if len(columns) < _WITH_BINS:

@@ -1,6 +1,7 @@
 """The cards on what each column contributes to a booster's predictions."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from disttrain.job.xgboost_params import LOG_LINKED
@@ -18,7 +19,8 @@ def cards(published: Published) -> Iterator[Figure]:
     method = "SHAP values of" if effects.exact else "Approximate SHAP values (Saabas) of"
     caption = f"How far each column moves {unit}, up or down, on average."
     caption += f" {method} {plural(effects.rows, 'random training row')}."
-    yield league("Mean contributions", caption, [(c.name, c.mean, measure(c.mean)) for c in shown])
+    bars = [(column.name, column.mean, measure(column.mean)) for column in shown]
+    yield replace(league("Mean contributions", caption, bars), wide=True)
     for column in shown:
         if len(bins := column.bins or []) < 2:
             continue
