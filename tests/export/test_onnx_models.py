@@ -78,7 +78,9 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=[pytest.mark.slow] * (k in ("blend", "default"))) for k in KINDS]
+)
 def test_every_kind_of_booster(table, tmp_path, kind):
     label, options = KINDS[kind]
     model = booster(table, tmp_path, label, **options)
@@ -173,6 +175,19 @@ def test_released_models_score_as_then_with_onnxruntime_alone(tmp_path):
         assert_answers(outputs, expected.astype(floats), exact=False)
 
 
+def test_the_manuals_example(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/serving.md").read_text()
+    model, rows = (
+        load_model(RELEASED / "done/booster"),
+        pd.read_parquet(RELEASED / "in/new.parquet"),
+    )
+    monkeypatch.chdir(tmp_path)
+    model.export("onnx", "adult.onnx")
+    rows.to_parquet("test.parquet")
+    exec(page.split("```python\n")[1].partition("```")[0], found := {})
+    assert_answers([found["prediction"], found["probabilities"]], model.predict(rows), exact=False)
+
+
 def test_a_gnn_is_refused(tmp_path):
     with pytest.raises(SpecError, match="is a model of a graph"):
         load_model(RELEASED / "done/gnn").export("onnx", tmp_path / "model.onnx")
@@ -193,6 +208,7 @@ def test_the_command(tmp_path):
     assert refused.returncode == 2 and refused.stderr.startswith(f"error: {tmp_path} exists")
 
 
+@pytest.mark.slow
 def test_adult_from_its_csv_file(public_data, tmp_path):
     spec = job(str(public_data / "adult/train.csv"), tmp_path / "m", replicas=1, label="income")
     rows = pd.read_csv(public_data / "adult/test.csv", nrows=3000)

@@ -66,7 +66,7 @@ def _matching_code(text: Tensor, patterns: dict[int, str]) -> Tensor:
     weights = [2**bit for bit in range(len(patterns).bit_length())]
     choices = ("|".join(p for number, p in numbered if number & weight) for weight in weights)
     bits = concat([text.matches(f"{_spaces()}(?:{each}){_spaces()}") for each in choices])
-    number = bits.cast(np.float32).op("MatMul", weights).cast(np.int64)
+    number = bits.cast(np.float32).op("MatMul", np.c_[weights]).reshape(-1).cast(np.int64)
     codes = np.full(2 * weights[-1], np.nan)
     codes[1 : len(patterns) + 1] = list(patterns)
     return number.look_up(codes, np.float32)
