@@ -6,7 +6,10 @@ import pytest
 
 from tests.support.cluster_namespace import job
 
-STALL_SECONDS = 15
+# With so short a timeout a rank has only 30 s to start, which other tests' pods could use up.
+pytestmark = pytest.mark.exclusive
+
+STALL_SECONDS = 8
 FUNCTIONS = f"""
 import ctypes, sys, time
 
@@ -14,7 +17,7 @@ def bar(job):
     from tqdm import tqdm
     print("x" * 300_000)
     # So wide that in seconds it fills more of the log than the operator reads.
-    for step in tqdm(range({STALL_SECONDS} * 25), ncols=4000, mininterval=0):
+    for step in tqdm(range({STALL_SECONDS} * 30), ncols=4000, mininterval=0):
         job.report(step=step)
         time.sleep(0.1)
 
@@ -52,7 +55,7 @@ def space(cluster):
         namespace.apply(
             function("bar", "bar", 1),
             function("gil", "gil", 2),
-            function("asleep", "sleep", 1, stall=6),
+            function("asleep", "sleep", 1, stall=3),
             function("frozen", "poll", 1),
         )
         yield namespace

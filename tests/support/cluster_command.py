@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -31,13 +32,16 @@ def test(arguments):
     # xdist would start the files with the most tests first, and leave the long ones for last.
     together = ["--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder"]
     passes = [[*together, "-m", "not exclusive and not slow"], ["-m", "exclusive and not slow"]]
-    env = dict(os.environ)
+    env, codes = dict(os.environ), set()
     with contextlib.ExitStack() as stack:
         # Whether it is a failure to have no cluster is for the tests to say.
         with contextlib.suppress(NoClusterError):
             env[IMAGES_VARIABLE] = json.dumps(stack.enter_context(open_cluster()).images)
-        command = [sys.executable, "-m", "pytest", *arguments]
-        codes = {subprocess.call([*command, *options], env=env) for options in passes}
+        signal.signal(signal.SIGINT, lambda *_: None)  # pytest gets Ctrl-C too, and must tidy up
+        for options in passes:
+            if pytest.ExitCode.INTERRUPTED not in codes:
+                command = [sys.executable, "-m", "pytest", *arguments, *options]
+                codes.add(subprocess.call(command, env=env))
     sys.exit(0 if codes - {pytest.ExitCode.NO_TESTS_COLLECTED} == {0} else 1)
 
 
