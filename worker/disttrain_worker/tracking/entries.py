@@ -111,7 +111,7 @@ def is_due(report: int) -> bool:
 
 def curve_points(history: Mapping[str, Any]) -> Iterator[Point]:
     """Of a manifest's `history`."""
-    steps = next((history[unit] for unit in _CURVE_UNITS if unit in history), [])
+    steps: Sequence[int] = next((history[unit] for unit in _CURVE_UNITS if unit in history), [])
     for table in history.keys() - set(_CURVE_UNITS):
         for name, values in history[table].items():
             for step, value in zip(steps, values, strict=True):

@@ -82,7 +82,7 @@ class MlflowRun:
 
     def log_points(self, points: Mapping[Point, int]) -> None:
         """Each with its time in milliseconds, so that the server knows one that is sent again."""
-        new = {}
+        new: dict[tuple[str, int], Metric] = {}
         for (key, step, value), time in points.items():
             if step not in self._steps.get(key, ()):
                 new.setdefault((key, step), Metric(key, value, time, step))

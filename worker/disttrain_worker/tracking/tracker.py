@@ -44,7 +44,7 @@ class Tracker:
         self.link: TrackedRun
         self._env, self._options = env, env.spec.tracking.mlflow
         self._variables = dict(os.environ)  # a user's function may point MLflow elsewhere later
-        self._timeout = int(self._variables[TIMEOUT_VARIABLE])
+        self._timeout = float(self._variables[TIMEOUT_VARIABLE])
         self._server, self._caller = MlflowServer(self._variables), Caller(self._variables)
         self._run: MlflowRun | None = None
         self._waiting: dict[Point, int] = {}  # with the time of each, in milliseconds
