@@ -173,7 +173,8 @@ def _times(feature: Feature, kind: pa.DataType, since_origin: list[_Number]) -> 
     """Beside the splits: every hour, weekday and month, the clocks' changes, and far times."""
     origin = Fraction(feature.origin or 0, 10**6)
     seconds = [origin + Fraction(since) for since in since_origin]
-    seconds += [origin // DAY * DAY + step * (DAY + 3600) for step in range(-200, 200)]
+    midnight = origin - origin % DAY
+    seconds += [midnight + step * (DAY + 3600) for step in range(-200, 200)]
     seconds += [Fraction(-1, 4), Fraction(_FIRST_SECOND), Fraction(_LAST_SECOND)]
     if feature.zone and feature.parts:
         changes = clock_changes(feature.zone)[0]
