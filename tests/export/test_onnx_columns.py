@@ -1,8 +1,7 @@
 """The ONNX graph encodes each kind of raw column to the very numbers that training saw."""
 
 import unicodedata
-from datetime import date, datetime, time
-from decimal import Decimal
+from datetime import datetime, time
 
 import numpy as np
 import pandas as pd
@@ -22,6 +21,7 @@ from disttrain_worker.features.signature import Signature
 from tests.support.networks import mlp
 from tests.support.onnx_files import assert_answers, assert_exports, feed, open_session
 from tests.support.samples import job, saved, trained
+from tests.support.typed_tables import typed_table
 
 PARTS = {"parts": ["seconds", "hour", "weekday", "month"], "width": 4, "origin": 17 * 10**14}
 
@@ -137,37 +137,20 @@ def test_numbers_that_float32_would_merge(kind, knots):
     assert_encodes(pa.array([*values, 0, None], kind), kind="number", rescalings=rescalings)
 
 
-def every_type(rows=400):
-    """Each column has gaps, and bears on the label through a detail that a careless cast loses."""
-    random, start = np.random.default_rng(0), pd.Timestamp("2024-11-03 05:00").value
-    makers = {
-        "城市": (lambda k: SCRIPTS[k], pa.dictionary(pa.int32(), pa.string())),
-        "serial": (lambda k: 2**60 + k, pa.int64()),
-        "hash": (lambda k: 2**63 + k, pa.uint64()),
-        "price": (lambda k: Decimal("123456789.10") + Decimal(k) / 100, pa.decimal128(12, 2)),
-        "tick": (lambda k: start + k, pa.timestamp("ns")),
-        "seen": (lambda k: start + k * 3600 * 10**9, pa.timestamp("ns", "America/New_York")),
-        "day": (lambda k: date(2024, 1, 1 + k), pa.date32()),
-        "opens": (lambda k: time(9, 30, k, 250_000), pa.time64("us")),
-        "wait": (lambda k: k, pa.duration("ns")),
-        "paid": (lambda k: k > 1, pa.bool_()),
-        "/ratio": (lambda k: [-np.inf, 0.1, 0.2, np.inf][k], pa.float32()),
-        "vector [m]": (lambda k: [k % 2, k / 2, None], pa.list_(pa.float64())),
-        "ids": (lambda k: [k, 2**61 + k], pa.list_(pa.int64())),
-        "code": (lambda k: 100 * k, pa.int16()),
-        "nothing": (lambda k: None, pa.null()),
-    }
-    columns, label = {}, np.zeros(rows)
-    for name, (make, kind) in makers.items():
-        levels = random.integers(0, 5, rows)
-        columns[name] = pa.array([make(int(k)) if k < 4 else None for k in levels], kind)
-        label += levels
-    return pa.table(columns | {"y": 1_700_000_000 + label})
+MORE_TYPES = {
+    "城市": (lambda k: SCRIPTS[k], pa.dictionary(pa.int32(), pa.string())),
+    "opens": (lambda k: time(9, 30, k, 250_000), pa.time64("us")),
+    "/ratio": (lambda k: [-np.inf, 0.1, 0.2, np.inf][k], pa.float32()),
+    "ids": (lambda k: [k, 2**61 + k], pa.list_(pa.int64())),
+    "code": (lambda k: 100 * k, pa.int16()),
+    "nothing": (lambda k: None, pa.null()),
+    "gaps": (lambda k: [k / 2, None], pa.list_(pa.float64())),
+}
 
 
 @pytest.mark.parametrize("learner", [job, mlp])
 def test_a_table_of_every_type(tmp_path, learner):
-    pq.write_table(table := every_type(), path := tmp_path / "t.parquet")
+    pq.write_table(table := typed_table(400, MORE_TYPES), path := tmp_path / "t.parquet")
     model, _ = trained(learner(path, tmp_path / "m", replicas=1, label="y", categorical=["code"]))
     session = open_session(model.export("onnx", tmp_path / "model.onnx"))
     assert [each.name for each in session.get_inputs()] == table.column_names[:-1]

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
-from decimal import Decimal
 from pathlib import Path
 
 import joblib
@@ -25,36 +24,11 @@ from disttrain.errors import DataError, SpecError
 from disttrain_worker.prediction import load_model
 from tests.support.ranks import manifest, refusal, run_job
 from tests.support.samples import job, people, saved, trained
+from tests.support.typed_tables import typed_table
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 ROWS = 400
-
-
-def typed_table():
-    """Each column has gaps, and bears on the label through a detail that a careless cast loses."""
-    random = np.random.default_rng(0)
-    start = pd.Timestamp("2024-11-03 05:00").value
-    makers = {
-        "town": (lambda k: "abcd"[k], pa.dictionary(pa.int32(), pa.string())),
-        "serial": (lambda k: 2**60 + k, pa.int64()),
-        "hash": (lambda k: 2**63 + k, pa.uint64()),
-        "price": (lambda k: Decimal("123456789.10") + Decimal(k) / 100, pa.decimal128(12, 2)),
-        "tick": (lambda k: start + k, pa.timestamp("ns")),
-        "seen": (lambda k: start + k * 3600 * 10**9, pa.timestamp("ns", "America/New_York")),
-        "day": (lambda k: date(2024, 1, 1 + k), pa.date32()),
-        "wait": (lambda k: k, pa.duration("ns")),
-        "paid": (lambda k: k > 1, pa.bool_()),
-        "vector [m]": (lambda k: [k % 2, k / 2], pa.list_(pa.float64())),
-    }
-    columns, label = {}, np.zeros(ROWS)
-    for name, (make, kind) in makers.items():
-        levels = random.integers(0, 5, ROWS)
-        columns[name] = pa.array([make(int(k)) if k < 4 else None for k in levels], kind)
-        label += levels
-    return pa.table(columns | {"constant": np.ones(ROWS), "y": 1_700_000_000 + label})
-
-
-TABLE = typed_table()
+TABLE = typed_table(ROWS)
 
 
 @pytest.fixture(scope="module")
