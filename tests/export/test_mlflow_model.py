@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from disttrain import OutputError, load_model
-from tests.export.test_onnx_columns import every_type
 from tests.support import mlflow_server  # noqa: F401 (it switches MLflow's telemetry off)
 from tests.support.mlflow_serving import assert_served, linked_environment, records_of, serving
 from tests.support.networks import mlp
 from tests.support.samples import FEATURES, job, people, saved, trained
+from tests.support.typed_tables import MORE_TYPES, typed_table
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 STOCK = Path(__file__).parents[1] / "prediction/stock_models"
@@ -127,7 +127,7 @@ def test_it_replaces_only_an_earlier_export(exported, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("learner", [job, mlp])
 def test_a_table_of_every_type(tmp_path, learner):
-    pq.write_table(table := every_type(), file := tmp_path / "t.parquet")
+    pq.write_table(table := typed_table(400, MORE_TYPES), file := tmp_path / "t.parquet")
     model, _ = trained(learner(file, tmp_path / "m", replicas=1, label="y", categorical=["code"]))
     path = model.export("mlflow", tmp_path / "export")
     frame = table.to_pandas(types_mapper=pd.ArrowDtype)

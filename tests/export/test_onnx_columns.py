@@ -1,7 +1,7 @@
 """The ONNX graph encodes each kind of raw column to the very numbers that training saw."""
 
 import unicodedata
-from datetime import datetime, time
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from disttrain_worker.features.signature import Signature
 from tests.support.networks import mlp
 from tests.support.onnx_files import assert_answers, assert_exports, feed, open_session
 from tests.support.samples import job, saved, trained
-from tests.support.typed_tables import typed_table
+from tests.support.typed_tables import MORE_TYPES, typed_table
 
 PARTS = {"parts": ["seconds", "hour", "weekday", "month"], "width": 4, "origin": 17 * 10**14}
 
@@ -135,17 +135,6 @@ def test_numbers_that_float32_would_merge(kind, knots):
     values += [np.inf, -np.inf] * pa.types.is_floating(kind)
     rescalings = {0: Rescaling(knots=knots)}
     assert_encodes(pa.array([*values, 0, None], kind), kind="number", rescalings=rescalings)
-
-
-MORE_TYPES = {
-    "城市": (lambda k: SCRIPTS[k], pa.dictionary(pa.int32(), pa.string())),
-    "opens": (lambda k: time(9, 30, k, 250_000), pa.time64("us")),
-    "/ratio": (lambda k: [-np.inf, 0.1, 0.2, np.inf][k], pa.float32()),
-    "ids": (lambda k: [k, 2**61 + k], pa.list_(pa.int64())),
-    "code": (lambda k: 100 * k, pa.int16()),
-    "nothing": (lambda k: None, pa.null()),
-    "gaps": (lambda k: [k / 2, None], pa.list_(pa.float64())),
-}
 
 
 @pytest.mark.parametrize("learner", [job, mlp])

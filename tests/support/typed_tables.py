@@ -1,11 +1,21 @@
 """A table with a column of each Arrow type that can be a feature."""
 
-from datetime import date
+from datetime import date, time
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+
+MORE_TYPES = {
+    "城市": (lambda k: ["Zürich", "Straße", "ΟΔΟΣ", "東京"][k], pa.dictionary(pa.int32(), pa.string())),
+    "opens": (lambda k: time(9, 30, k, 250_000), pa.time64("us")),
+    "/ratio": (lambda k: [-np.inf, 0.1, 0.2, np.inf][k], pa.float32()),
+    "ids": (lambda k: [k, 2**61 + k], pa.list_(pa.int64())),
+    "code": (lambda k: 100 * k, pa.int16()),
+    "nothing": (lambda k: None, pa.null()),
+    "gaps": (lambda k: [k / 2, None], pa.list_(pa.float64())),
+}
 
 
 def typed_table(rows, more=()):
