@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 MORE_TYPES = {
-    "城市": (lambda k: ["Zürich", "Straße", "ΟΔΟΣ", "東京"][k], pa.dictionary(pa.int32(), pa.string())),
+    "城市": (lambda k: ["Zürich", "ß", "ΟΔΟΣ", "東京"][k], pa.dictionary(pa.int32(), pa.string())),
     "opens": (lambda k: time(9, 30, k, 250_000), pa.time64("us")),
     "/ratio": (lambda k: [-np.inf, 0.1, 0.2, np.inf][k], pa.float32()),
     "ids": (lambda k: [k, 2**61 + k], pa.list_(pa.int64())),
