@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -22,21 +23,21 @@ from benchmarks.graph_data import power_law, purchases, uniform_edges, verdict, 
 
 
 def train(graph, **task):
-    """The seconds of the first epoch, with setting the network up, and the manifest."""
+    """The seconds and CPU seconds of the first epoch with the network's set-up; the manifest."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder, lines, marks = Path(name), [], []
         command = write_job(folder, {"replicas": 2, "graph": graph, "gnn": task})
         with subprocess.Popen(
             command, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         ) as job:
-            times = {line: time.perf_counter() for line in job.stdout}
+            for line in job.stdout:
+                lines.append(line)
+                if len(marks) < 2 and ("Task: " in line or "training loss" in line):
+                    ranks = psutil.Process(job.pid).children(recursive=True)
+                    marks.append([time.perf_counter(), sum(sum(p.cpu_times()[:2]) for p in ranks)])
         if job.returncode:
-            sys.exit("".join(times))
-        began, ended = (
-            next(at for line, at in times.items() if words in line)
-            for words in ("Task: ", "training loss")
-        )
-        return ended - began, json.loads((folder / "out/manifest.json").read_text())
+            sys.exit("".join(lines))
+        return np.diff(marks, axis=0)[0], json.loads((folder / "out/manifest.json").read_text())
 
 
 def quality(options):
@@ -81,13 +82,12 @@ def speed(options):
         "nodes": [{"source": str(nodes), "features": ["x"], "label": "label", "split": "split"}],
         "edges": [{"source": str(edges), "undirected": options.task == "link"}],
     }
-    seconds, result = train(graph, task=options.task, epochs=1)
+    (seconds, busy), result = train(graph, task=options.task, epochs=1)
     peak = max(rank["peakMemory"] for rank in result["ranks"]) / 2**20
     whole = max(rank["seconds"] for rank in result["ranks"])
-    busy = sum(rank["cpuSeconds"] for rank in result["ranks"])
     print(
-        f"ours: {seconds:.1f} s, {peak:,.0f} MiB on a rank (the whole job: {whole:.1f} s, and"
-        f" {busy:.1f} s of CPU); load {os.getloadavg()[0]:.1f}",
+        f"ours: {seconds:.1f} s ({busy:.1f} s of CPU), {peak:,.0f} MiB on a rank, the whole job"
+        f" {whole:.1f} s; load {os.getloadavg()[0]:.1f}",
         flush=True,
     )
     dgl = with_dgl("dgl_sage", nodes, edges, options.task)

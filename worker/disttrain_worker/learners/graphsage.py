@@ -73,7 +73,9 @@ def read_graph(runtime: Runtime) -> tuple[PartitionedGraph, Rescalings, Parent |
     with parent.fitting():
         inheritance.check_task(model.header.graph_sage, spec.gnn)
         inheritance.check_columns(parent.setting("graph"), spec.graph)
-    graph = open_graph(runtime, model.known(model.feature_columns, ""))
+    # A column that has changed its meaning is not refused, as training can learn the new one.
+    columns = [name for each in model.header.encodings.values() for name in each.columns]
+    graph = open_graph(runtime, model.known(columns, ""))
     with parent.fitting():
         model.adapt(graph)
     return graph, model.header.rescalings or {}, parent

@@ -42,42 +42,8 @@ class LinkLearner(SageLearner[PreparedLinks]):
 
     @classmethod
     def prepare(cls, runtime: Runtime) -> PreparedLinks:
-        task, seed = runtime.spec.gnn, runtime.spec.seed
-        assert task
-        graph, rescalings, parent = read_graph(runtime)
-        header = parent and inherited(parent).header
-        earlier = header.graph_sage.link if header else None
-        relation = earlier.relation if earlier else splitting.linked_relation(graph, task.edge_type)
-        pairs = splitting.edge_pairs(graph, relation)
-        link = splitting.survey_link(graph, relation, pairs)
-        if parent and earlier:
-            with parent.fitting():
-                splitting.check_symmetry(earlier, link)
-        link = earlier or link
-        links, chosen = splitting.links_of(graph, link, pairs)
-        times = splitting.first_times(graph, relation, pairs)
-        order = splitting.random_order(links, seed) if times is None else times[chosen]
-        tables, cut = splitting.latest(order, task.held_out, runtime.gang)
-        learned, notes = learned_types(graph, 0 if parent else task.learned_width)
-        return PreparedLinks(
-            target=header.target if header else LINK_TARGET,
-            labels={},
-            rows={},
-            own_rows={},
-            marks=rescaling_marks(rescalings),
-            notes=notes,
-            parent=parent,
-            measures_train=False,  # a training link would carry messages to its own ends
-            graph=graph if times is None else splitting.before(graph, cut),
-            seed=seed,
-            rescalings=rescalings,
-            learned=learned,
-            link=link,
-            ranker=Ranker.of(graph, relation, pairs, seed),
-            train=links,
-            measured={},
-            is_by_time=times is not None,
-        ).holding_out(tables)
+        whole, tables = _all_links(runtime)
+        return whole.holding_out(tables)
 
     def __init__(self, runtime: Runtime, data: PreparedLinks) -> None:
         super().__init__(runtime, data, data.link)
@@ -148,6 +114,46 @@ class LinkLearner(SageLearner[PreparedLinks]):
             "candidates": len(data.ranker.candidates),
             "split": {"kind": "time" if data.is_by_time else "random"},
         }
+
+
+def _all_links(runtime: Runtime) -> tuple[PreparedLinks, dict[str, Ints]]:
+    """With every link still a training link; and which of them each held-out table is to get."""
+    task, seed = runtime.spec.gnn, runtime.spec.seed
+    assert task
+    graph, rescalings, parent = read_graph(runtime)
+    header = parent and inherited(parent).header
+    earlier = header.graph_sage.link if header else None
+    relation = earlier.relation if earlier else splitting.linked_relation(graph, task.edge_type)
+    pairs = splitting.edge_pairs(graph, relation)
+    link = splitting.survey_link(graph, relation, pairs)
+    if parent and earlier:
+        with parent.fitting():
+            splitting.check_symmetry(earlier, link)
+    link = earlier or link
+    links, chosen = splitting.links_of(graph, link, pairs)
+    times = splitting.first_times(graph, relation, pairs)
+    order = splitting.random_order(links, seed) if times is None else times[chosen]
+    tables, cut = splitting.latest(order, task.held_out, runtime.gang)
+    learned, notes = learned_types(graph, 0 if parent else task.learned_width)
+    return PreparedLinks(
+        target=header.target if header else LINK_TARGET,
+        labels={},
+        rows={},
+        own_rows={},
+        marks=rescaling_marks(rescalings),
+        notes=notes,
+        parent=parent,
+        measures_train=False,  # a training link would carry messages to its own ends
+        graph=graph if times is None else splitting.before(graph, cut),
+        seed=seed,
+        rescalings=rescalings,
+        learned=learned,
+        link=link,
+        ranker=Ranker.of(graph, relation, pairs, seed),
+        train=links,
+        measured={},
+        is_by_time=times is not None,
+    ), tables
 
 
 def _pair_table(data: PreparedLinks, table: str, scores: Scores) -> pa.Table:

@@ -209,20 +209,32 @@ class Model:
         return export_model(self, format, to)
 
     def predict_graph(
-        self, graph: Mapping[str, Any], pairs: Any = None, **options: Any
+        self,
+        graph: Mapping[str, Any],
+        pairs: Any = None,
+        *,
+        top_k: int | None = None,
+        allow_unseen: Sequence[str] = (),
+        time_zone: str | None = None,
     ) -> "pd.DataFrame":
         """What a predict job with that `graph` writes, from a GNN. A `source` may be a frame.
 
-        `pairs` has the columns `src` and `dst`. The options are `top_k`, `allow_unseen` and
-        `time_zone`.
+        `pairs` stands for the job's `input`, with the columns `src` and `dst`.
         """
-        table = self._scorer.for_graphs().predict(graph, pairs, **options)
-        answer: pd.DataFrame = table.to_pandas()
+        options = {"top_k": top_k, "allow_unseen": allow_unseen, "time_zone": time_zone}
+        answer: pd.DataFrame = self._scorer.for_graphs().predict(graph, pairs, options).to_pandas()
         return answer
 
-    def embed(self, graph: Mapping[str, Any], **options: Any) -> "dict[str, pd.DataFrame]":
+    def embed(
+        self,
+        graph: Mapping[str, Any],
+        *,
+        allow_unseen: Sequence[str] = (),
+        time_zone: str | None = None,
+    ) -> "dict[str, pd.DataFrame]":
         """A GNN's frame of `id` and `embedding` for each node type of that `graph`."""
-        tables = self._scorer.for_graphs().embed(graph, **options)
+        options = {"allow_unseen": allow_unseen, "time_zone": time_zone}
+        tables = self._scorer.for_graphs().embed(graph, options)
         return {name: table.to_pandas() for name, table in tables.items()}
 
     @cached_property

@@ -29,7 +29,7 @@ class GraphModel:
 
     model: SageModel
 
-    def predict(self, graph: Mapping[str, Any], pairs: Any, **options: Any) -> pa.Table:
+    def predict(self, graph: Mapping[str, Any], pairs: Any, options: Mapping[str, Any]) -> pa.Table:
         task, shard = _task(options), None
         check_request(self.model, pairs is not None, task.top_k)
         if pairs is not None:
@@ -38,7 +38,7 @@ class GraphModel:
         _, rounds = self._scored(graph, task).answer(Request(shard, task.top_k))
         return pa.concat_tables([each.make() for each in rounds])
 
-    def embed(self, graph: Mapping[str, Any], **options: Any) -> dict[str, pa.Table]:
+    def embed(self, graph: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, pa.Table]:
         scored = self._scored(graph, _task(options))
         return dict(embedding_tables(scored.graph, scored.inferred.embeddings))
 

@@ -72,10 +72,6 @@ class SageModel:
         network.load_state_dict(weights)
         return network
 
-    @property
-    def feature_columns(self) -> list[str]:
-        return [column for each in self.header.encodings.values() for column in each.columns]
-
     def known(
         self, allow_unseen: Sequence[str], advice: str, time_zone: str | None = None
     ) -> Known:

@@ -17,7 +17,7 @@ from disttrain_worker.training.scorer import Scores
 
 MAX_CANDIDATES = 10_000  # that a link is ranked among
 MAX_MEASURED = 100_000  # links of a table, on average
-_BLOCK_SCORES = 1 << 21
+_BLOCK_SCORES = 1 << 20
 _TRIES = 200  # to find a candidate that a source is not linked to
 _TIE = 1e-5  # logits this close differ by rounding alone, as those of two nodes that are alike do
 _MEASURING = 5  # the purpose of this seed
@@ -86,11 +86,12 @@ class Ranker:
         ranks, block = torch.zeros(2 * count), _BLOCK_SCORES // len(pool)
         for at in range(0, count, block):
             some = slice(at, min(at + block, count))
-            rivals, own = starts[some] @ pool.T, true[some, None]
-            rivals[self.known.cells(links.src[some], 0, len(pool))] = -torch.inf
-            margin = _TIE * (1 + own.abs())
-            above, level = (np.count_nonzero(rivals > own + d, axis=1) for d in (margin, -margin))
-            ranks[some] = torch.from_numpy(1 + (above + level) / 2)
+            own = true[some, None]
+            tie = _TIE * (1 + own.abs())
+            leads = torch.addmm(-own / tie, starts[some] / tie, pool.T)
+            signs = leads.clamp_(-1, 1).trunc_()  # 1 for a rival ahead of the link, -1 if behind
+            signs[self.known.cells(links.src[some], 0, len(pool))] = -1
+            ranks[some] = 1 + (len(pool) + signs.sum(1)) / 2
         return torch.stack([logits.sigmoid(), ranks], 1).numpy()
 
     def by_popularity(self, rows: Measured, degrees: Ints, mean: float) -> Scores:

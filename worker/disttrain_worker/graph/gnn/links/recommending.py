@@ -53,8 +53,10 @@ class Recommender:
                 block = vectors[some] @ torch.from_numpy(others).T
                 block[self._known.cells(sources[some], first, after)] = -torch.inf
                 top, places = block.topk(min(k, after - first), sorted=False)
-                logits[some], kept = torch.cat([logits[some], top], 1).topk(k)
+                logits[some], kept = torch.cat([logits[some], top], 1).topk(k, sorted=False)
                 rows[some] = torch.cat([rows[some], places + first], 1).gather(1, kept)
+        order = torch.from_numpy(np.lexsort((rows.numpy(), -logits.numpy())))  # ties by their row
+        logits, rows = logits.gather(1, order), rows.gather(1, order)
         source, place = np.nonzero(np.arange(k) < self.counts(sources, k)[:, None])
         return pa.table(
             {
