@@ -7,5 +7,5 @@ spec:
   graph:
     edges:
       - {type: buys, from: user, to: item, source: out/shop/purchases.csv, src: user, dst: item}
-  gnn: {task: link, fanout: [10, 5], epochs: 5, embeddings: true}
+  gnn: {task: link, fanout: [10, 5], epochs: 4, embeddings: true}
   output: out/shop-links

@@ -26,7 +26,7 @@ from tests.support.samples import saved
 from tests.support.slices import on_slices
 
 TASK = {"task": "link", "edgeType": "buys", "hidden": 16, "learnedWidth": 16, "fanout": [4, 3]}
-TASK |= {"epochs": 6, "batchSize": 100, "learningRate": 0.03, "dropout": 0.1, "embeddings": True}
+TASK |= {"epochs": 6, "batchSize": 100, "learningRate": 0.03, "embeddings": True}
 EDGE = ("node", "edge", "node")
 
 

@@ -3,7 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -89,6 +89,7 @@ class SageLearner(NetworkLearner, Generic[Data]):
     """A subclass's `__init__` ends with `build`."""
 
     space = _SPACE
+    hidden_dropout_share: ClassVar[float] = 1  # of `dropout`, which wide features get in full
     label_scale: LabelScale | None = None
 
     def __init__(self, runtime: Runtime, data: Data, link: Link | None = None) -> None:
@@ -106,7 +107,8 @@ class SageLearner(NetworkLearner, Generic[Data]):
         self.sage = (self._continued() or self._new(node_type, outputs)).to(device)
         shape, self.schedule = self.sage.shape, schedule
         widest = max(*shape.hidden, *shape.features.values())
-        self._dropout = Dropout(task.dropout, widest, seed, device)
+        rates = task.dropout, task.dropout * self.hidden_dropout_share
+        self._dropouts = [Dropout(rate, widest, seed, device) for rate in rates]
         self._params = task.to_dict() | {"batchSize": batch_size, "seed": seed}
         self._params |= {"hidden": shape.hidden} if self.data.parent else {}
         self._vector_optimizers = {
@@ -203,9 +205,10 @@ class SageLearner(NetworkLearner, Generic[Data]):
 
         def factors(nodes: Nodes, widths: Mapping[str, int], stage: int) -> Values:
             found, own_seed = {}, stream_seed(seed, len(hops) + stage)
+            dropout = self._dropouts[stage > 0]
             for stream, (name, positions) in enumerate(nodes.items()):
-                windows = self._dropout.windows(rows[name][: len(positions)], own_seed, stream)
-                found[name] = self._dropout.factors(windows, widths[name])
+                windows = dropout.windows(rows[name][: len(positions)], own_seed, stream)
+                found[name] = dropout.factors(windows, widths[name])
             return found
 
         features = self.sage.shape.features

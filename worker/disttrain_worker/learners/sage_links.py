@@ -39,6 +39,7 @@ _LEAST_STEPS = 4  # since a step's own links carry no messages
 
 class LinkLearner(SageLearner[PreparedLinks]):
     files = (MODEL, *held_out.FILES, EMBEDDINGS)
+    hidden_dropout_share = 0.2  # a dot product multiplies the noise of both ends
 
     @classmethod
     def prepare(cls, runtime: Runtime) -> PreparedLinks:
