@@ -56,8 +56,8 @@ def test_rows_arrive_in_table_order_and_answers_in_request_order():
 
 
 def test_strings_with_the_same_hash_stay_apart(monkeypatch):
-    true_keys = index._keys
-    monkeypatch.setattr(index, "_keys", lambda ids: true_keys(ids) % 3)
+    true_keys = index.id_keys
+    monkeypatch.setattr(index, "id_keys", lambda ids: true_keys(ids) % 3)
     ids = pa.array([f"id {n}" for n in range(40)], pa.large_string())
 
     def work(gang):
