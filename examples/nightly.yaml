@@ -1,4 +1,4 @@
-# Retrains every night into a dated folder of the claim `models`. See docs/nightly.md.
+# Retrains every night into a dated folder of the claim `models`. See docs/retraining.md.
 # Set the CronJob's image to your operator image, then: kubectl apply -f examples/nightly.yaml
 apiVersion: v1
 kind: ConfigMap
