@@ -219,23 +219,46 @@ def test_a_later_job_keeps_the_vectors_and_the_held_out_links(trained, tmp_path)
 
 
 def test_the_latest_links_of_an_edge_table_are_held_out_in_a_search(tmp_path):
-    """Every link comes again later, turned round, and only its first day counts."""
+    """Every link but one comes again later, turned round, and only its first day counts."""
     random = np.random.default_rng(0)
     first = pd.DataFrame(
         {"src": random.integers(30, size=300), "dst": random.integers(30, 60, 300)}
     )
     first = first.drop_duplicates()[:200].assign(day=pd.date_range("2024-01-01", periods=200))
     again = pd.DataFrame({"src": first.dst, "dst": first.src, "day": pd.Timestamp("2025-01-01")})
-    source = saved(pd.concat([again, first]), tmp_path / "edges.csv")
-    task = {"task": "link", "epochs": 1, "batchSize": 200, "learnedWidth": 4}
+    source = saved(pd.concat([again[1:], first]), tmp_path / "edges.csv")
+    task = {"task": "link", "epochs": 1, "batchSize": 200, "learnedWidth": 4, "embeddings": True}
     spec = {"replicas": 2, "graph": {"edges": [{"source": source, "time": "day"}]}, "gnn": task}
     spec |= {"tune": {"trials": 2, "folds": 2, "metric": "hits@5"}, "output": tmp_path / "out"}
     run_job(spec | {"qualityGate": {"metric": "hits@60", "atLeast": 1}})
     held, result = held_out(tmp_path / "out").query("label"), manifest(tmp_path / "out")
     for table, rows in (("validation", first[170:180]), ("test", first[180:])):
         assert set(map(frozenset, pairs_of(held.loc[table]))) == set(map(frozenset, pairs_of(rows)))
-    assert (result["split"], result["rows"]["train"]) == ({"kind": "time"}, 170)
+    assert (result["split"], result["rows"]["train"]) == ({"kind": "time"}, 2 * 170 - 1)
     assert (result["headline"]["metric"], len(result["trials"])) == ("hits@5", 2)
+    past = load_model(tmp_path / "out").embed({"edges": [{"source": first[:170]}]})["node"]
+    own = embeddings(tmp_path / "out", "node").loc[past.id]
+    np.testing.assert_allclose(own, np.stack(past.embedding), atol=1e-5)
+
+
+def test_ids_keep_their_spelling_and_type_from_one_graph_to_the_next(tmp_path):
+    """The codes are text only because of `007`, and the shops are integers."""
+    codes, shops = np.meshgrid(["007", *map(str, range(1, 12))], range(12))
+    table = pd.DataFrame({"src": codes.ravel(), "dst": shops.ravel()}).sample(60, random_state=0)
+
+    def graph(source):
+        return {"edges": [{"type": "buys", "from": "code", "to": "shop", "source": source}]}
+
+    run_job(job(graph(saved(table, tmp_path / "all.csv")), tmp_path / "out", 1, epochs=1))
+    model, digits = load_model(tmp_path / "out"), table[table.src != "007"]
+    found = model.embed(graph(saved(digits, tmp_path / "digits.csv")))
+    assert found["code"].id.tolist() == digits.src.unique().tolist()
+
+    twins = pd.DataFrame({"src": " 1", "dst": ["7", "007", "new"]})
+    known, padded, new = model.embed(graph(twins))["shop"].embedding
+    assert padded.tolist() == pytest.approx(new.tolist()) != known.tolist()
+    scored = model.predict_graph(graph(twins), twins)
+    assert scored[["src", "dst"]].to_numpy().tolist() == twins.to_numpy().tolist()
 
 
 def in_parts(slices):
@@ -269,6 +292,21 @@ def test_a_step_hides_its_own_links_both_ways_and_nothing_else(tmp_path, undirec
         assert Counter(map(tuple, carrying.tolist())) == expected
     form = frozenset if undirected else tuple
     assert Counter(map(form, seen)) == Counter(set(map(form, zip(src, dst, strict=True))))
+
+
+@pytest.mark.parametrize(("listed", "turned"), [(3, False), (2, True)])
+def test_links_are_turned_round_unless_the_graph_has_all_their_reverses(tmp_path, listed, turned):
+    buys = pd.DataFrame({"src": [1, 2, 2], "dst": [5, 5, 6]})
+    forth = {"from": "user", "to": "item", "source": saved(buys, tmp_path / "forth.csv")}
+    back = {"from": "item", "to": "user", "source": saved(buys[:listed], tmp_path / "back.csv")}
+
+    def work(slices):
+        parts = {name: nodes.rows.own for name, nodes in slices.nodes.items()}
+        graph, relation = move_to_parts(slices, parts, 2, "byDst"), ("user", "edge", "item")
+        return splitting.survey_link(graph, relation, splitting.edge_pairs(graph, relation)).turned
+
+    section = {"edges": [forth, back | {"src": "dst", "dst": "src"}]}
+    assert on_slices(2, section, work) == [turned] * 2
 
 
 def test_a_large_graph_is_ranked_among_the_same_sample_on_any_ranks(tmp_path, monkeypatch):

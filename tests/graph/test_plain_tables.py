@@ -133,6 +133,21 @@ def test_the_nodes_of_edge_tables_come_as_they_are_first_named(tmp_path, ranks):
     assert [a[row] for row in dst] == list(map(str, one.dst))
 
 
+def test_ids_of_an_edge_table_are_integers_only_if_both_ends_are(tmp_path):
+    table = pd.DataFrame({"src": ["1.0", "2.0"], "dst": ["1.1", "1.0"]})
+    graph = {"edges": [{"source": saved(table, tmp_path / "versions.csv")}]}
+    (ids,) = on_slices(1, graph, lambda slices: slices.nodes["node"].columns["id"])
+    assert ids.to_pylist() == ["1.0", "2.0", "1.1"]
+
+
+def test_edges_that_reach_no_predicted_node_get_a_note():
+    on, by = ("track", "on", "album"), ("album", "by", "artist")
+    back = [("album", "rev_on", "track"), ("artist", "rev_by", "album")]
+    assert "['on', 'by']" in preparation.notes_on_unused([on, by], ["track"], 2)[0]
+    assert "['by']" in preparation.notes_on_unused([on, by, *back], ["track"], 1)[0]
+    assert preparation.notes_on_unused([on, by, *back], ["track"], 2) == []
+
+
 def test_vectors_that_do_not_fit_are_left_out_with_a_note(tmp_path, monkeypatch):
     monkeypatch.setattr(preparation, "MAX_VALUES", 20)
     edges = saved(pd.DataFrame({"src": range(4), "dst": [0, 0, 1, 1]}), tmp_path / "e.csv")

@@ -66,6 +66,12 @@ def test_a_model_scores_the_same(release, name):
     assert_scores_as_released(f"done/{name}", name)
 
 
+@pytest.mark.parametrize("name", ["gnn", "gnn-on-parts"])
+def test_a_gnn_scores_its_graph_the_same(release, name):
+    answer = load_model(f"done/{name}").predict_graph(release["specs"][name]["graph"])
+    assert_same_rows(answer, predictions(f"done/{name}").drop(columns="split"))
+
+
 def test_a_predict_job_replaces_its_result_with_the_same_one(release):
     before = predictions("done/predictions")
     run_job(release["specs"]["predictions"] | {"output": "done/predictions"}, job_id="later")

@@ -16,6 +16,7 @@ from disttrain.reports import Progress
 from disttrain_worker.features.draws import stream_seed, uniform
 from disttrain_worker.features.encoding import Feature
 from disttrain_worker.features.signature import Signature
+from disttrain_worker.features.values import is_text
 from disttrain_worker.graph.gnn import inheritance
 from disttrain_worker.graph.gnn.answers import deliver_embeddings
 from disttrain_worker.graph.gnn.in_process import GraphModel
@@ -262,6 +263,7 @@ class SageLearner(NetworkLearner, Generic[Data]):
             threshold=data.target.threshold,
             rescalings=data.rescalings or None,
             encodings=(inherited(parent).header if parent else data.graph.layout).encodings,
+            text_ids=[name for name, own in data.graph.nodes.items() if is_text(own["id"].type)],
         )
         learned = {name: len(vectors.values) for name, vectors in self.sage.vectors.items()}
         return export_network(

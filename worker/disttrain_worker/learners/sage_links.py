@@ -18,7 +18,7 @@ from disttrain_worker.graph.gnn.links.ranking import Links, Ranker, RowFinder
 from disttrain_worker.graph.gnn.links.splitting import PreparedLinks
 from disttrain_worker.graph.gnn.links.steps import LinkSteps
 from disttrain_worker.graph.gnn.model import LINK_TARGET
-from disttrain_worker.graph.gnn.preparation import learned_types, rescaling_marks
+from disttrain_worker.graph.gnn.preparation import learned_types, notes_on_unused, rescaling_marks
 from disttrain_worker.graph.gnn.sampling import Neighbours
 from disttrain_worker.graph.partitioned_graph import regroup
 from disttrain_worker.graph.sharding.sorting import Ints, distinct, runs
@@ -136,6 +136,7 @@ def _all_links(runtime: Runtime) -> tuple[PreparedLinks, dict[str, Ints]]:
     order = splitting.random_order(links, seed) if times is None else times[chosen]
     tables, cut = splitting.latest(order, task.held_out, runtime.gang)
     learned, notes = learned_types(graph, 0 if parent else task.learned_width)
+    notes += notes_on_unused([*graph.edges], relation[::2], len(task.fanout))
     return PreparedLinks(
         target=header.target if header else LINK_TARGET,
         labels={},

@@ -24,7 +24,7 @@ from disttrain_worker.graph.gnn.labels import (
     survey_target,
 )
 from disttrain_worker.graph.gnn.model import as_scores, node_answers
-from disttrain_worker.graph.gnn.preparation import learned_types, rescaling_marks
+from disttrain_worker.graph.gnn.preparation import learned_types, notes_on_unused, rescaling_marks
 from disttrain_worker.graph.gnn.sampling import Nodes, split_into_steps
 from disttrain_worker.graph.sharding.sorting import Ints
 from disttrain_worker.learners.graphsage import SageLearner, inherited, read_graph
@@ -91,9 +91,8 @@ class NodeLearner(SageLearner[PreparedNodes]):
             outputs = self.outputs(self._positions(nodes[chosen]), seed, model)[data.node_type]
             label = torch.from_numpy(labels[chosen]).to(outputs.device)
             if scale:
-                yield (
-                    outputs[:, 0] - (label - scale.centre) / scale.spread
-                ).square().sum() * factor
+                errors = outputs[:, 0] - (label - scale.centre) / scale.spread
+                yield errors.square().sum() * factor
             else:
                 yield functional.cross_entropy(outputs, label.long(), reduction="sum") * factor
 
@@ -160,7 +159,7 @@ def _prepared(runtime: Runtime) -> PreparedNodes:
         rows=rows | graph.layout.totals,
         own_rows={key: int(chosen[key].sum()) for key in rows},
         marks=marks,
-        notes=notes,
+        notes=notes + notes_on_unused([*graph.edges], [name], len(task.fanout)),
         parent=parent,
         graph=graph,
         seed=seed,

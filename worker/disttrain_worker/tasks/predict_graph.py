@@ -20,7 +20,7 @@ from disttrain_worker.prediction.loading import ModelFile, read_model
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.runtime.result import TaskResult, reserve
 from disttrain_worker.runtime.upload import PREDICTIONS, parts_in
-from disttrain_worker.sources import find_column
+from disttrain_worker.sources import find_column, source_of
 from disttrain_worker.sources.choosing import RowChooser
 from disttrain_worker.sources.query import TableQuery
 from disttrain_worker.training.scorer import Scorer
@@ -86,7 +86,7 @@ def _request(runtime: Runtime, task: PredictTask) -> Request:
     listing = runtime.inputs.tables({"input": query}, input=task.input)["input"]
     rows = RowChooser("predict.where", task.where, gang, task.csv, task.time_zone).choose(listing)
     shard = rows.open(gang, csv=task.csv, columns=[*ends, *keep], text=[*ends, *keep])
-    return Request(shard, task.top_k, task.src, task.dst, keep)
+    return Request(shard, task.top_k, task.src, task.dst, keep, source_of(listing).infers_types)
 
 
 def _measured(scorer: Scorer, scored: ScoredGraph, name: str) -> tuple[int, dict[str, Any]]:

@@ -18,12 +18,9 @@ def check_task(shape: SageShape, task: GnnTask) -> None:
         raise DataError(f"it predicts for the {shape.node_type!r} nodes, not {task.node_type!r}")
     if task.problem not in (None, own := "regression" if shape.outputs == 1 else "classification"):
         raise DataError(f"its gnn.problem is {own}, not {task.problem}")
-    if (link := shape.link) and task.edge_type not in (
-        None,
-        link.relation[1],
-        ":".join(link.relation),
-    ):
-        raise DataError(f"it predicts the {link.relation[1]!r} edges, not {task.edge_type!r}")
+    relation = shape.link and shape.link.relation
+    if relation and task.edge_type not in (None, relation[1], ":".join(relation)):
+        raise DataError(f"it predicts the {relation[1]!r} edges, not {task.edge_type!r}")
     if len(task.fanout) != shape.hops:
         raise DataError(f"it has {shape.hops} hops, but gnn.fanout has {len(task.fanout)}")
     if task.hidden != GnnTask().hidden and task.widths != shape.hidden:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from disttrain_worker.features.values import is_text
 from disttrain_worker.graph.partitioned_graph import PartitionedGraph
 from disttrain_worker.graph.sharding.index import UNKNOWN, IdIndex
 from disttrain_worker.graph.sharding.routes import Ranges
@@ -45,6 +46,8 @@ class LearnedVectors(nn.Module):
     def find(self, gang: Communicator, ids: pa.Array) -> Ints:
         """The place of each id's vector, or UNKNOWN. All ranks call this together."""
         known = unpack_table(self.ids.cpu().numpy().tobytes()).column(0).combine_chunks()
+        if is_text(ids.type):  # `007` and `7` may then be two nodes
+            known = known.cast(pa.large_string())
         share = Ranges.even(gang, len(known))
         return IdIndex(share, known[share.first : share.first + share.count]).find(ids)
 

@@ -39,6 +39,7 @@ class SageHeader(Header):
     threshold: float | None = None
     rescalings: Rescalings | None = None
     encodings: dict[str, NodeEncoding] = {}
+    text_ids: list[str] = []  # the node types whose ids are text
 
     @property
     def target(self) -> Target:
@@ -76,10 +77,8 @@ class SageModel:
         self, allow_unseen: Sequence[str], advice: str, time_zone: str | None = None
     ) -> Known:
         """How to read a graph's tables for it. `advice` says where `allow_unseen` is set."""
-        header = self.header
-        return Known(
-            header.encodings, [*(header.rescalings or ())], allow_unseen, advice, time_zone
-        )
+        header, rescaled = self.header, [*(self.header.rescalings or ())]
+        return Known(header.encodings, rescaled, header.text_ids, allow_unseen, advice, time_zone)
 
     def adapt(self, graph: PartitionedGraph) -> None:
         """Give the features the form that they had in training. Nodes and edges may be others."""

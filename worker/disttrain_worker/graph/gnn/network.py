@@ -21,7 +21,7 @@ class Link(Record):
 
     relation: Relation
     symmetric: bool  # each has its reverse, so that the two are one link
-    turned: bool  # none led back, so the network sends messages against them too
+    turned: bool  # the graph lacks their reverses, so the network sends messages against them too
 
 
 class SageShape(Record):
@@ -37,14 +37,20 @@ class SageShape(Record):
 
     def types(self, layer: int) -> list[str]:
         """The node types that have values after so many layers. Others cannot reach a target."""
-        types = list(dict.fromkeys(self.link.relation[::2] if self.link else [self.node_type]))
-        for _ in range(self.hops - layer):
-            types = list(dict.fromkeys(types + [s for s, _, to in self.relations if to in types]))
-        return types
+        targets = self.link.relation[::2] if self.link else [self.node_type]
+        return types_reaching(targets, self.relations, self.hops - layer)
 
     def counted(self, name: str) -> list[Relation]:
         """The edge types whose number a node is told. A mean hides it, but links depend on it."""
         return [relation for relation in self.relations if self.link and relation[2] == name]
+
+
+def types_reaching(targets: Sequence[str], relations: Sequence[Relation], hops: int) -> list[str]:
+    """Those node types, and all from which they can be reached in so many hops."""
+    types = list(dict.fromkeys(targets))
+    for _ in range(hops):
+        types = list(dict.fromkeys(types + [start for start, _, end in relations if end in types]))
+    return types
 
 
 class Layer(nn.Module):

@@ -3,16 +3,18 @@
 All ranks call these functions together.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from disttrain.job.graph import Relation
 from disttrain_worker.features.exact import Exact, from_numpy
 from disttrain_worker.features.rescaling import Rescaling, survey_rescalings
 from disttrain_worker.graph.gnn.learned import MAX_VALUES
-from disttrain_worker.graph.gnn.network import Scale
+from disttrain_worker.graph.gnn.network import Scale, types_reaching
+from disttrain_worker.graph.gnn.sampling import reverse_of
 from disttrain_worker.graph.partitioned_graph import PartitionedGraph
 from disttrain_worker.training.prepare import Prepared
 
@@ -61,6 +63,21 @@ def learned_types(graph: PartitionedGraph, width: int) -> tuple[dict[str, int], 
                 " edges tell them apart. A lower gnn.learnedWidth may fit."
             )
     return learned, notes
+
+
+def notes_on_unused(relations: Sequence[Relation], targets: Sequence[str], hops: int) -> list[str]:
+    """On the edge tables whose messages reach no node of the `targets` types."""
+    listening = types_reaching(targets, relations, hops - 1)
+    used = {key for key in relations if key[2] in listening}
+    reverses = {*map(reverse_of, relations)}
+    unused = [key[1] for key in relations if not ({key, reverse_of(key)} & used or key in reverses)]
+    if not unused:
+        return []
+    return [
+        f"The model does not use the edges {unused}: messages follow an edge's direction, and"
+        f" theirs reach no predicted node in {hops} hops. To use them, set undirected or add a hop"
+        " to gnn.fanout."
+    ]
 
 
 def category_counts(graph: PartitionedGraph, name: str) -> dict[int, int]:

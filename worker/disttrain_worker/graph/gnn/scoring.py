@@ -9,7 +9,6 @@ import pyarrow as pa
 import torch
 
 from disttrain.errors import DataError, SpecError
-from disttrain_worker.features import values as arrow
 from disttrain_worker.features.encoding import match_columns
 from disttrain_worker.graph.gnn.answers import node_table
 from disttrain_worker.graph.gnn.inference import infer
@@ -44,6 +43,7 @@ class Request(NamedTuple):
     src: str = "src"
     dst: str = "dst"
     keep: Sequence[str] = ()
+    trims_ids: bool = False  # as those of any text file are
 
 
 def check_request(model: SageModel, has_input: bool, top_k: int | None) -> None:
@@ -92,13 +92,14 @@ class ScoredGraph:
             rows = self.graph.rows(name)
             return rows.total, iter([Round(rows.count, make)])
         if request.input and not request.top_k:
-            return request.input.total_rows, self._pairs(request, request.input)
+            return request.input.total_rows, self._pairs(request)
         return self._best(request, request.top_k or USUAL_TOP_K)
 
-    def _pairs(self, request: Request, shard: Shard) -> Iterator[Round]:
+    def _pairs(self, request: Request) -> Iterator[Round]:
         assert self._link
         start, _, end = self._link.relation
-        for table, (src, dst) in self._resolved(shard, [(request.src, start), (request.dst, end)]):
+        named = [(request.src, start), (request.dst, end)]
+        for table, (src, dst) in self._resolved(request, named):
             kept = {name: table[name] for name in match_columns(request.keep, table.schema.names)}
             yield Round(table.num_rows, partial(self._pair_table, src, dst, kept))
 
@@ -120,7 +121,7 @@ class ScoredGraph:
         sources = recommender.rows.own
         if request.input:
             asked = np.zeros(len(sources), bool)
-            for _, (positions,) in self._resolved(request.input, [(request.src, relation[0])]):
+            for _, (positions,) in self._resolved(request, [(request.src, relation[0])]):
                 asked |= recommender.rows.add(graph.get(relation[0], "row", positions), None) > 0
             sources = sources[asked]
         size, counts = max(ROUND_ROWS // k, 1), recommender.counts(sources, k)
@@ -134,13 +135,14 @@ class ScoredGraph:
         return int(graph.gang.sum_counts([counts.sum()])[0]), rounds
 
     def _resolved(
-        self, shard: Shard, named: list[tuple[str, str]]
+        self, request: Request, named: list[tuple[str, str]]
     ) -> Iterator[tuple[pa.Table, list[Ints]]]:
-        """The table in as many pieces on every rank, each with the positions that columns name.
+        """The input in as many pieces on every rank, each with the positions that columns name.
 
         `named` has each such column and its node type.
         """
-        graph, row, types = self.graph, 0, [name for _, name in named]
+        graph, shard, row, types = self.graph, request.input, 0, [name for _, name in named]
+        assert shard
         indexes = {n: IdIndex(graph.ranges(n), graph.nodes[n]["id"]) for n in dict.fromkeys(types)}
         columns = match_columns([column for column, _ in named], shard.schema.names)
         batches, waiting = shard.iter_batches(), shard.schema.empty_table()
@@ -150,7 +152,7 @@ class ScoredGraph:
             table, waiting, ends = waiting[:ROUND_ROWS], waiting[ROUND_ROWS:], []
             for column, name in zip(columns, types, strict=True):
                 ids = table[column].combine_chunks()
-                ids = trimmed(ids) if arrow.is_text(ids.type) else ids
+                ids = trimmed(ids) if request.trims_ids else ids
                 ends.append(find_nodes(indexes[name], name, ids, shard, column, row))
             row += table.num_rows
             yield table, ends

@@ -86,6 +86,7 @@ class Known:
 
     encodings: Mapping[str, NodeEncoding]
     rescaled: Sequence[str]  # the node types whose features float32 was too coarse for
+    text_ids: Sequence[str]  # the node types whose ids were text
     allow_unseen: Sequence[str]
     allowing_field: str
     time_zone: str | None

@@ -106,17 +106,17 @@ class _TableReader:
 
     def nodes_of_edges(self, node_type: str) -> NodeSlice:
         """The ids that edges name, in the order in which they first do."""
-        named = []
+        written, typed = [], []
         for table in self.graph.edges or []:
+            key = _input_name(self.graph, table)
             for end, (column, at) in self._ends(table).items():
                 if at == node_type:
                     shard, columns = self._read_edges(table)
-                    ids = columns[end]
-                    if self._infers_types(_input_name(self.graph, table)):
-                        ids = self._integers_if_all(ids)
                     with fail_together(self.gang), blaming(column, shard):
-                        named.append(_ids(ids).unique())
-        rows, ids = distinct_ids(self.gang, named)
+                        written.append(_ids(columns[end]).unique())
+                    typed.append(self._node_ids(key, node_type, written[-1]))
+        are_integers = all(pa.types.is_integer(ids.type) for ids in typed)
+        rows, ids = distinct_ids(self.gang, typed if are_integers else written)
         self.indexes[node_type] = IdIndex(rows, ids)
         return NodeSlice(rows, {"id": ids})
 
@@ -132,6 +132,7 @@ class _TableReader:
         else:
             shard, signature = survey_nodes(table, shard, gang, table.csv or self.graph.csv)
         columns, widths = self._read(f"nodes/{table.type}", shard, roles, table, signature)
+        columns["id"] = self._node_ids(f"nodes/{table.type}", table.type, columns["id"])
         rows = Ranges.of_counts(gang, shard.num_rows)
 
         with fail_together(gang):
@@ -164,6 +165,8 @@ class _TableReader:
         del self._edges[_input_name(self.graph, table)]
         for end, (name, at) in self._ends(table).items():
             columns[end] = find_nodes(self.indexes[at], at, columns[end], shard, name)
+        if table.id and self._infers_types(_input_name(self.graph, table)):
+            columns["id"] = self._integers_if_all(columns["id"])
         if table.time:
             with fail_together(self.gang), blaming(table.time, shard):
                 columns["time"] = _times(columns["time"])
@@ -233,9 +236,12 @@ class _TableReader:
         if self._infers_types(key):
             for role in columns.keys() & {"id", "src", "dst"}:
                 columns[role] = trimmed(columns[role])
-            if table.id:
-                columns["id"] = self._integers_if_all(columns["id"])
         return columns | ({"features": matrix} if features else {}), widths
+
+    def _node_ids(self, key: str, node_type: str, ids: pa.Array) -> pa.Array:
+        """A text file's may be integers, unless the model knows that type's ids as text."""
+        stay_text = self.known and node_type in self.known.text_ids
+        return self._integers_if_all(ids) if self._infers_types(key) and not stay_text else ids
 
     def _integers_if_all(self, text: pa.Array) -> pa.Array:
         """Ids as integers if every rank's are written like 7, or like 7.0 as pandas may do."""

@@ -94,13 +94,20 @@ def edge_pairs(graph: PartitionedGraph, relation: Relation) -> Pairs:
 
 
 def survey_link(graph: PartitionedGraph, relation: Relation, pairs: Pairs) -> Link:
+    """The edges are turned round unless some edge type has all their reverses already."""
     start, _, end = relation
-    if start != end:
-        leads_back = any(key[::2] == (end, start) for key in graph.edges)
-        return Link(relation=relation, symmetric=False, turned=not leads_back)
-    symmetric = all(graph.gang.allgather(bool(pairs.contains(*pairs.ends()[::-1]).all())))
-    turned = not symmetric and reverse_of(relation) not in graph.edges
-    return Link(relation=relation, symmetric=symmetric, turned=turned)
+
+    def has_reverses(other: Pairs) -> bool:
+        return all(graph.gang.allgather(bool(other.contains(*pairs.ends()[::-1]).all())))
+
+    symmetric = start == end and has_reverses(pairs)
+    back = [key for key in graph.edges if key[::2] == (end, start) and key != relation]
+    leads_back = (
+        symmetric
+        or reverse_of(relation) in back
+        or any(has_reverses(edge_pairs(graph, key)) for key in back)
+    )
+    return Link(relation=relation, symmetric=symmetric, turned=not leads_back)
 
 
 def check_symmetry(trained: Link, now: Link) -> None:
