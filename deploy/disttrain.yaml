@@ -43,10 +43,16 @@ spec:
     storage: true
     subresources:
       status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
     additionalPrinterColumns:
     - name: Phase
       type: string
       jsonPath: .status.phase
+    - name: Ranks
+      type: integer
+      jsonPath: .status.replicas
     - name: Progress
       type: string
       jsonPath: .status.progressSummary
@@ -93,6 +99,12 @@ spec:
                 minimum: 1
                 type: integer
                 default: 1
+              minReplicas:
+                description: On a cluster, go on with as few ranks as this while there is no room for
+                  all.
+                maximum: 1024
+                minimum: 1
+                type: integer
               data:
                 description: The training table and the meaning of its columns.
                 required:
@@ -1436,6 +1448,8 @@ spec:
             - rule: '[has(self.xgboost), has(self.torch), has(self.predict), has(self.partition), has(self.gnn),
                 has(self.command)].exists_one(given, given)'
               message: set exactly one of xgboost, torch, predict, partition, gnn, command
+            - rule: '!has(self.minReplicas) || self.minReplicas <= self.replicas'
+              message: minReplicas cannot be more than replicas
             - rule: has(self.command) || has(self.output)
               message: output is required
             - rule: has(self.xgboost) || has(self.torch) || !has(self.data)
@@ -1517,9 +1531,6 @@ spec:
                 || !(has(self.xgboost) && has(self.xgboost.__function__) || has(self.torch) && has(self.torch.__function__))'
               message: tune.folds needs data.validation or data.validationFraction, for the function's
                 last call
-            - rule: 'oldSelf.runPolicy.suspend || (has(self.replicas) ? has(oldSelf.replicas) && self.replicas
-                == oldSelf.replicas : !has(oldSelf.replicas))'
-              message: replicas can change only while runPolicy.suspend is true
             - rule: '(has(self.data) ? has(oldSelf.data) && self.data == oldSelf.data : !has(oldSelf.data))'
               message: data cannot change; create a new job
             - rule: '(has(self.graph) ? has(oldSelf.graph) && self.graph == oldSelf.graph : !has(oldSelf.graph))'
@@ -1679,6 +1690,67 @@ spec:
               attempt:
                 description: The number of the current attempt, counting from 1.
                 type: integer
+              replicas:
+                description: The ranks of the current attempt. With `minReplicas`, they may be fewer than
+                  asked for.
+                type: integer
+              growths:
+                description: How often the job has lately taken ranks back. Each time delays the next.
+                type: integer
+              wait:
+                description: The room that a job lacks, which gives it a place among the jobs that take
+                  turns.
+                required:
+                - ranks
+                - shapes
+                type: object
+                properties:
+                  ranks:
+                    description: The fewest ranks that it can run on.
+                    type: integer
+                  shapes:
+                    description: What its master and, if that differs, a worker ask of a node. Amounts
+                      are thousandths.
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  lacks:
+                    description: The resources that there is too little of.
+                    type: array
+                    items:
+                      type: string
+                  quota:
+                    description: Whether it is the namespace's quota that has too little, and not the
+                      nodes.
+                    type: boolean
+                  reservedNodes:
+                    description: The nodes that the current attempt leaves to older jobs.
+                    type: array
+                    items:
+                      type: string
+                  doubtedSince:
+                    description: Since when it has seemed that it would not fit even if all other jobs
+                      ended.
+                    format: date-time
+                    type: string
+                  asideUntil:
+                    description: Until when it lets younger jobs pass for that reason.
+                    format: date-time
+                    type: string
+                  claim:
+                    description: The claim that ties all its ranks to one node.
+                    type: string
+                  triedNodes:
+                    description: The nodes that had room for the master, but not for all who share that
+                      claim.
+                    type: array
+                    items:
+                      type: string
+                  searchAfter:
+                    description: When to look for such a node again, after none was found.
+                    format: date-time
+                    type: string
               failures:
                 description: The attempts that crashed. The job fails when they exceed `backoffLimit`.
                 type: integer
@@ -2090,6 +2162,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -2099,7 +2174,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [disttrain.dev]
-    resources: [disttrainingjobs, disttrainingjobs/status]
+    resources: [disttrainingjobs, disttrainingjobs/scale, disttrainingjobs/status]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2112,6 +2187,9 @@ rules:
   - apiGroups: [disttrain.dev]
     resources: [disttrainingjobs]
     verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainingjobs/scale]
+    verbs: [update, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -2173,7 +2251,7 @@ metadata:
     app.kubernetes.io/name: disttrain-operator
     app.kubernetes.io/instance: "disttrain"
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: disttrain-operator
@@ -2197,7 +2275,7 @@ spec:
         - effect: NoExecute
           key: node.kubernetes.io/unreachable
           operator: Exists
-          tolerationSeconds: 20
+          tolerationSeconds: 0
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

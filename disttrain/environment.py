@@ -54,7 +54,8 @@ class RankEnvironment:
         }
         if self.spec.command is None:
             variables["DISTTRAIN_SPEC"] = self.spec.model_dump_json(
-                exclude={*POD_FIELDS, "master_port", "worker_port"}, exclude_defaults=True
+                exclude={*POD_FIELDS, "min_replicas", "master_port", "worker_port"},
+                exclude_defaults=True,
             )
             if self.restarts:
                 variables["DISTTRAIN_RESTARTS"] = json.dumps([r.to_dict() for r in self.restarts])

@@ -9,6 +9,8 @@ from disttrain.record import Record
 from disttrain.reports import Progress, Result
 from disttrain.restarts import Fault, Restart
 
+QUEUED, RESIZING = "Queued", "Resizing"  # reasons that are no trouble
+
 
 class Phase(StrEnum):
     """Where the job is in its life."""
@@ -72,6 +74,31 @@ class BrokenAttempt(Record):
         return Restart.model_validate(self, from_attributes=True)
 
 
+class Wait(Record):
+    """The room that a job lacks, which gives it a place among the jobs that take turns."""
+
+    ranks: int
+    """The fewest ranks that it can run on."""
+    shapes: list[dict[str, Any]]
+    """What its master and, if that differs, a worker ask of a node. Amounts are thousandths."""
+    lacks: list[str] = []
+    """The resources that there is too little of."""
+    quota: bool = False
+    """Whether it is the namespace's quota that has too little, and not the nodes."""
+    reserved_nodes: list[str] = []
+    """The nodes that the current attempt leaves to older jobs."""
+    doubted_since: datetime | None = None
+    """Since when it has seemed that it would not fit even if all other jobs ended."""
+    aside_until: datetime | None = None
+    """Until when it lets younger jobs pass for that reason."""
+    claim: str | None = None
+    """The claim that ties all its ranks to one node."""
+    tried_nodes: list[str] = []
+    """The nodes that had room for the master, but not for all who share that claim."""
+    search_after: datetime | None = None
+    """When to look for such a node again, after none was found."""
+
+
 class JobStatus(Record):
     """What the operator has seen and decided."""
 
@@ -83,6 +110,11 @@ class JobStatus(Record):
     """The same in a sentence, with the rank or the pod."""
     attempt: int = 0
     """The number of the current attempt, counting from 1."""
+    replicas: int | None = None
+    """The ranks of the current attempt. With `minReplicas`, they may be fewer than asked for."""
+    growths: int = 0
+    """How often the job has lately taken ranks back. Each time delays the next."""
+    wait: Wait | None = None
     failures: int = 0
     """The attempts that crashed. The job fails when they exceed `backoffLimit`."""
     disruptions: int = 0

@@ -3,15 +3,15 @@ operator:
   image: disttrain-operator:0.1.0
   pullPolicy: IfNotPresent
   imagePullSecrets: []
-  # One leads and the others stand by.
-  replicas: 1
+  # One leads and the others stand by, so that jobs recover when its node is lost.
+  replicas: 2
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}
   podAnnotations: {}
   priorityClassName: ""
   nodeSelector: {}
-  # Unless these say otherwise, the pods leave a lost node after 20 s.
+  # Unless these say otherwise, the pods leave a node once it is unreachable, or not ready for 20 s.
   tolerations: []
   affinity: {}
   # Empty spreads the replicas over nodes, as far as there are any.

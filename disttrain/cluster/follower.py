@@ -22,7 +22,7 @@ from disttrain.screen import open_display, summary
 from disttrain.screen.display import Display
 from disttrain.screen.logs import Log
 from disttrain.screen.summary import JobEnd
-from disttrain.status import JobStatus, Phase
+from disttrain.status import RESIZING, JobStatus, Phase
 
 UNKNOWN = 3  # the exit code when the job is stored and its outcome is still open
 ROUND_SECONDS = 1.0
@@ -171,12 +171,13 @@ def _news(job: Job, old: JobStatus, new: JobStatus) -> list[str]:
     if new.phase is None or new.ended:
         return lines
     if new.phase is Phase.RUNNING and (old.phase, old.attempt) != (new.phase, new.attempt):
-        lines.append(summary.start(job))
+        lines.append(summary.start(job, new.replicas))
     if new.phase is Phase.SUSPENDED and old.phase is not Phase.SUSPENDED:
         lines.append(f"{job.metadata.name} is suspended until runPolicy.suspend is false")
     told = (old.message, *(broken.message for broken in new.history))
     if new.reason and new.message not in told:
-        lines.append(f"Waiting ({new.reason}): {new.message}")
+        what = RESIZING if new.reason == RESIZING else f"Waiting ({new.reason})"
+        lines.append(f"{what}: {new.message}")
     return lines
 
 

@@ -8,7 +8,7 @@ from http import HTTPStatus
 
 from disttrain.cluster.client import NamespaceClient, Raw, status_of
 from disttrain.errors import ClusterError, SpecError
-from disttrain.pods.gang import ATTEMPT_LABEL, JOB_ID_LABEL, RANK_LABEL
+from disttrain.pods.gang import ATTEMPT_LABEL, JOB_ID_LABEL, RANK_LABEL, ROLE_LABEL, SPARE
 from disttrain.screen.logs import Log, printable
 from disttrain.status import BrokenAttempt, JobStatus
 
@@ -83,7 +83,8 @@ class JobLogs:
         for pod in self._api.call("GET", self._api.pods, labelSelector=selector)["items"]:
             labels = pod["metadata"]["labels"]
             attempt, rank = labels.get(ATTEMPT_LABEL, ""), labels.get(RANK_LABEL, "")
-            if attempt.isdecimal() and rank.isdecimal() and self._wanted(int(rank)):
+            is_rank = attempt.isdecimal() and rank.isdecimal() and labels.get(ROLE_LABEL) != SPARE
+            if is_rank and self._wanted(int(rank)):
                 pods[int(attempt)][int(rank)] = pod
         return pods
 

@@ -7,6 +7,7 @@ from disttrain.status import JobStatus
 
 _COLUMNS = [
     {"name": "Phase", "type": "string", "jsonPath": ".status.phase"},
+    {"name": "Ranks", "type": "integer", "jsonPath": ".status.replicas"},
     {"name": "Progress", "type": "string", "jsonPath": ".status.progressSummary"},
     {"name": "Metric", "type": "string", "jsonPath": ".status.metricSummary"},
     {"name": "Restarts", "type": "integer", "jsonPath": ".status.restarts"},
@@ -41,7 +42,13 @@ def definition() -> Schema:
         "name": VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        "subresources": {
+            "status": {},
+            "scale": {
+                "specReplicasPath": ".spec.replicas",
+                "statusReplicasPath": ".status.replicas",
+            },
+        },
         "additionalPrinterColumns": _COLUMNS,
         "schema": {"openAPIV3Schema": schema},
     }

@@ -44,6 +44,7 @@ from disttrain.job.spec import (
     MAX_SPEC_KIB,
     SPEC_TOO_LARGE,
     TASKS,
+    TOO_MANY_AT_LEAST,
     TRAINING_TASKS,
 )
 from disttrain.job.tasks import GRAPHS_ONLY, NOTHING_TO_PREDICT, QUANTILES_NOT_FOR_FUNCTION
@@ -62,8 +63,8 @@ from disttrain.job.tune import (
 from disttrain.locations import root_patterns
 from disttrain.schema import Schema, inlined
 
-ALWAYS_EDITABLE = ("runPolicy",)
-EDITABLE_WHILE_SUSPENDED = ("replicas", *map(to_camel, POD_FIELDS))
+ALWAYS_EDITABLE = ("replicas", "minReplicas", "runPolicy")
+EDITABLE_WHILE_SUSPENDED = tuple(map(to_camel, POD_FIELDS))
 _ADMISSION = "admissionregistration.k8s.io/v1"
 _POLICY_NAME = f"{PLURAL}.{GROUP}"
 
@@ -157,6 +158,7 @@ SECTION_RULES = {
         f"set exactly one of {', '.join(TASKS)}": (
             f"[{', '.join(f'has(self.{task})' for task in TASKS)}].exists_one(given, given)"
         ),
+        TOO_MANY_AT_LEAST: "!has(self.minReplicas) || self.minReplicas <= self.replicas",
         "output is required": "has(self.command) || has(self.output)",
         "data is read only by an xgboost or torch task": (
             "has(self.xgboost) || has(self.torch) || !has(self.data)"

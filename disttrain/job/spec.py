@@ -51,6 +51,7 @@ TASKS: Final = ("xgboost", "torch", "predict", "partition", "gnn", "command")
 TRAINING_TASKS: Final = ("xgboost", "torch", "gnn")
 GATE_NEEDS_ROWS: Final = "qualityGate needs validation or test rows in data"
 THRESHOLD_NEEDS_ROWS: Final = "threshold needs data.validation or data.validationFraction"
+TOO_MANY_AT_LEAST: Final = "minReplicas cannot be more than replicas"
 BUILT_IN_ONLY: Final = ("class_weight", "segments")
 
 
@@ -96,6 +97,8 @@ class JobSpec(Section):
 
     replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
     """The number of ranks (WORLD_SIZE): one master and `replicas - 1` workers."""
+    min_replicas: int | None = Field(None, ge=1, le=MAX_REPLICAS)
+    """On a cluster, go on with as few ranks as this while there is no room for all."""
     data: Data | None = None
     graph: Graph | None = None
     xgboost: XGBoostTask | None = None
@@ -136,6 +139,12 @@ class JobSpec(Section):
             raise ValueError(f"set exactly one of {', '.join(TASKS)}")
         if self.command is None and self.output is None:
             raise ValueError("output is required")
+        return self
+
+    @model_validator(mode="after")
+    def _possible_size(self) -> Self:
+        if self.fewest_replicas > self.replicas:
+            raise ValueError(TOO_MANY_AT_LEAST)
         return self
 
     @model_validator(mode="after")
@@ -229,6 +238,10 @@ class JobSpec(Section):
         if self.tracking and self.tracking.mlflow.register_as and not scores_rows:
             raise ValueError(NOTHING_TO_REGISTER)
         return self
+
+    @property
+    def fewest_replicas(self) -> int:
+        return self.min_replicas or self.replicas
 
     @property
     def templates(self) -> dict[str, dict[str, Any]]:

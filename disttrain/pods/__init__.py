@@ -7,6 +7,7 @@ from disttrain.pods.checks import check_for_cluster
 from disttrain.pods.gang import Gang, WorkerImage
 from disttrain.pods.network import build_network_policy, build_service
 from disttrain.pods.pod import build_pod
+from disttrain.pods.spare import build_spare
 
 __all__ = [
     "Gang",
@@ -14,6 +15,7 @@ __all__ = [
     "build_network_policy",
     "build_pod",
     "build_service",
+    "build_spare",
     "check_for_cluster",
     "render",
 ]

@@ -13,8 +13,10 @@ JOB_ID_LABEL = f"{GROUP}/job-id"
 ROLE_LABEL = f"{GROUP}/role"
 RANK_LABEL = f"{GROUP}/rank"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
+SHARED_CLAIM_ANNOTATION = f"{GROUP}/shared-claim"
 
 TRAINER = "trainer"
+SPARE = "spare"  # the role of a pod that only holds room
 MASTER_PORT = 29500
 
 
@@ -30,7 +32,8 @@ class Gang:
     attempt: int
     image: WorkerImage = WorkerImage("")
     master_ip: str | None = None  # the Service's cluster IP, once it has one
-    one_node: bool = False  # the ranks share a claim that only one node can mount
+    shared_claim: str | None = None  # all ranks mount it, and only one node can
+    avoided_nodes: tuple[str, ...] = ()
     assigned_ids: bool = False  # the cluster chooses the user and the groups, as OpenShift does
     restarts: tuple[Restart, ...] = ()
 

@@ -4,15 +4,24 @@ from typing import Any
 
 from disttrain.environment import WORKER_MODULE, allocator_variables
 from disttrain.job.gpus import gpus_in
-from disttrain.pods.gang import ATTEMPT_LABEL, RANK_LABEL, ROLE_LABEL, TRAINER, Gang
+from disttrain.pods.gang import (
+    ATTEMPT_LABEL,
+    RANK_LABEL,
+    ROLE_LABEL,
+    SHARED_CLAIM_ANNOTATION,
+    TRAINER,
+    Gang,
+)
 from disttrain.pods.network import worker_naming
 from disttrain.pods.platforms import platform_metadata
 from disttrain.pods.templates import overlay, trainer_of, user_layers, user_template
 from disttrain.pods.variables import identity_variables, literal, sizing_variables
 from disttrain.pods.volumes import volumes_and_mounts
 
-_LOST_NODE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-_LOST_NODE_SECONDS = 20  # Kubernetes would wait 300
+# Kubernetes would wait 300 s. An unreachable node has been silent for 50 s already, while one that
+# says it is not ready may only be restarting its container runtime.
+_LOST_NODE_SECONDS = {"node.kubernetes.io/not-ready": 20, "node.kubernetes.io/unreachable": 0}
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _NOBODY = 65532
 
 
@@ -85,10 +94,11 @@ def _placement(gang: Gang, rank: int, merged: dict[str, Any]) -> dict[str, Any]:
         for toleration in merged.get("tolerations", [])
         if toleration.get("effect") in (None, "", "NoExecute")
     }
-    briefly = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": _LOST_NODE_SECONDS}
     spec: dict[str, Any] = {
         "tolerations": [
-            {"key": taint} | briefly for taint in _LOST_NODE_TAINTS if not tolerated & {taint, ""}
+            {"key": taint, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": wait}
+            for taint, wait in _LOST_NODE_SECONDS.items()
+            if not tolerated & {taint, ""}
         ]
     }
     # MASTER_ADDR is in every rank's /etc/hosts, so nobody waits out a DNS cache. On the master it
@@ -97,15 +107,28 @@ def _placement(gang: Gang, rank: int, merged: dict[str, Any]) -> dict[str, Any]:
         spec["hostname"] = gang.name
     elif gang.master_ip:
         spec["hostAliases"] = [{"ip": gang.master_ip, "hostnames": [gang.name]}]
-    if rank and gang.one_node:
+    if gang.avoided_nodes:
+        spec["affinity"] = {"nodeAffinity": _avoiding(gang.avoided_nodes, merged)}
+    if gang.shared_claim is None:
+        return {"spec": spec}
+    if rank:
         beside_master = {
             "labelSelector": {"matchLabels": gang.master_selector},
             "topologyKey": "kubernetes.io/hostname",
         }
-        spec["affinity"] = {
-            "podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [beside_master]}
-        }
-    return {"spec": spec}
+        spec.setdefault("affinity", {})["podAffinity"] = {_REQUIRED: [beside_master]}
+    return {"metadata": {"annotations": {SHARED_CLAIM_ANNOTATION: gang.shared_claim}}, "spec": spec}
+
+
+def _avoiding(nodes: tuple[str, ...], merged: dict[str, Any]) -> dict[str, Any]:
+    """A node need match only one of the template's terms, so each must rule these nodes out."""
+    required = merged.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {})
+    rules = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
+    terms = [
+        term | {"matchFields": [*term.get("matchFields", []), *rules]}
+        for term in required.get("nodeSelectorTerms") or [{}]
+    ]
+    return {_REQUIRED: {"nodeSelectorTerms": terms}}
 
 
 def _security_context(gang: Gang, template_spec: dict[str, Any]) -> dict[str, Any]:

@@ -112,6 +112,30 @@ class _Toleration(_Shape):
     key: str | None = None
 
 
+class _NodeRule(_Shape):
+    key: str
+    operator: str
+    values: list[str] | None = None
+
+
+class _NodeTerm(_Shape):
+    match_expressions: list[_NodeRule] | None = None
+    match_fields: list[_NodeRule] | None = None
+
+
+class _NodeSelector(_Shape):
+    node_selector_terms: list[_NodeTerm] | None = None
+
+
+class _NodeAffinity(_Shape):
+    required_during_scheduling_ignored_during_execution: _NodeSelector | None = None
+
+
+class _Affinity(_Shape):
+    node_affinity: _NodeAffinity | None = None
+    pod_anti_affinity: dict[str, Any] | None = None
+
+
 class _ResourceRequirements(_Shape):
     requests: _Quantities | None = None
     limits: _Quantities | None = None
@@ -130,8 +154,11 @@ class _Container(_Named):
 
 
 class _PodSpec(_Shape):
+    affinity: _Affinity | None = None
     containers: list[_Container] = []
     init_containers: list[_Container] | None = None
+    node_selector: _Texts | None = None
+    overhead: _Quantities | None = None
     resources: _ResourceRequirements | None = None
     security_context: _SecurityContext | None = None
     tolerations: list[_Toleration] | None = None

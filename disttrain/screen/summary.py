@@ -26,8 +26,8 @@ class JobEnd(NamedTuple):
         return self.exit_code
 
 
-def start(job: Job) -> str:
-    return f"Running {job.metadata.name} on {counted(job.spec.replicas, 'rank')}"
+def start(job: Job, ranks: int | None = None) -> str:
+    return f"Running {job.metadata.name} on {counted(ranks or job.spec.replicas, 'rank')}"
 
 
 def success(job: Job, result: Result | None, seconds: float, restarts: int) -> str:

@@ -55,6 +55,7 @@ WATCHED = (JOBS, PODS, SERVICES)
 CLAIMS = Resource("", "v1", "persistentvolumeclaims")
 EVENTS = Resource("", "v1", "events")
 LEASES = Resource("coordination.k8s.io", "v1", "leases")
+NODES = Resource("", "v1", "nodes")
 NETWORK_POLICIES = Resource("networking.k8s.io", "v1", "networkpolicies")
 # A Kueue serves one of these versions, or both.
 WORKLOADS = tuple(Resource(KUEUE, version, "workloads") for version in ("v1beta2", "v1beta1"))

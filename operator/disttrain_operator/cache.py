@@ -4,6 +4,7 @@ Those three overtake each other, so nothing replaces a later version, and a dele
 its last state behind for a while: an older message must not bring it back.
 """
 
+import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -29,6 +30,8 @@ class Cache:
         self._deleted: dict[tuple[str, str], datetime] = {}
         self._watched: dict[Resource, int] = {}  # the latest version that each watch has reported
         self._behind_since: dict[Resource, datetime] = {}
+        self.waiting: set[str] = set()  # the jobs that lack room
+        self.someone_waits = asyncio.Event()
 
     def job(self, job_id: str) -> JobView | None:
         view = self._families.get(job_id, {}).get(job_id)
@@ -39,6 +42,9 @@ class Cache:
 
     def pods(self, job_id: str) -> tuple[PodView, ...]:
         return tuple(v for v in self._families[job_id].values() if isinstance(v, PodView))
+
+    def all_pods(self) -> Iterator[PodView]:
+        return (pod for job_id in self._families for pod in self.pods(job_id))
 
     def services(self, job_id: str) -> tuple[ServiceView, ...]:
         return tuple(v for v in self._families[job_id].values() if isinstance(v, ServiceView))
@@ -70,6 +76,11 @@ class Cache:
         if known:
             view = replace(view.after(known), gone=known.gone)
         family[view.uid] = view
+        if isinstance(view, JobView) and view.waits and not view.gone:
+            self.waiting.add(view.uid)
+            self.someone_waits.set()
+        else:
+            self.waiting.discard(view.uid)
         if view != known:
             self._on_change(view.job_id)
         return view
@@ -79,6 +90,7 @@ class Cache:
         if (known := family.get(view.uid)) and not known.gone:
             family[view.uid] = replace(known, gone=True)
             self._deleted[view.job_id, view.uid] = self._clock()
+            self.waiting.discard(view.uid)
             self._on_change(view.job_id)
 
     async def relist(

@@ -20,6 +20,7 @@ from disttrain_operator.cache import Cache
 from disttrain_operator.lease import Lease
 from disttrain_operator.probes import Probes
 from disttrain_operator.reconciler import Reconciler
+from disttrain_operator.surveyor import Surveyor
 from disttrain_operator.views.objects import Raw
 from disttrain_operator.workqueue import WorkQueue
 
@@ -82,8 +83,12 @@ class Controller:
         self._leading = False
         self.cache = Cache(clock, self._enqueue)
         self._probes = Probes(api, clock, self._enqueue)
+        # An operator of some namespaces has no rights outside them.
+        self._surveyor = Surveyor(
+            api, self.cache, clock, self._enqueue, sees_nodes=not config.namespaces
+        )
         self._reconciler = Reconciler(
-            api, self.cache, self._probes, config.image, clock, config.job_defaults
+            api, self.cache, self._probes, self._surveyor, config.image, clock, config.job_defaults
         )
         self._lease = Lease(api, config.lease_namespace, config.lease_name, config.identity)
         metrics.QUEUE_DEPTH.set_function(lambda: len(self._queue))
@@ -133,9 +138,12 @@ class Controller:
         self._leading = True
         try:
             await self.resync()  # our watches may lag behind the last leader's writes
+            await self._surveyor.survey()
             for job in self.cache.jobs():
                 self._queue.add(job.uid)
-            await self._queue.run(self._reconcile, _WORKERS)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._surveyor.keep_surveying())
+                await self._queue.run(self._reconcile, _WORKERS)
         finally:
             self._leading = False
             self._probes.stop()

@@ -5,7 +5,7 @@ from functools import partial
 from http import HTTPStatus
 
 from disttrain.errors import ClusterError, SpecError
-from disttrain.pods import Gang, build_network_policy, build_pod, build_service
+from disttrain.pods import Gang, build_network_policy, build_pod, build_service, build_spare
 from disttrain.pods.volumes import claims_in, claims_of
 from disttrain_operator.api import (
     CLAIMS,
@@ -18,6 +18,7 @@ from disttrain_operator.api import (
 )
 from disttrain_operator.cache import Cache
 from disttrain_operator.planning.plans import Creation
+from disttrain_operator.planning.room import QUOTA_EXCEEDED
 from disttrain_operator.views.objects import Raw, ServiceView
 from disttrain_operator.views.pods import Explanation
 
@@ -46,19 +47,20 @@ class Creator:
             gang = replace(gang, master_ip=service.cluster_ip)
         if not ranks:
             return
-        gang = replace(gang, one_node=await self._needs_one_node(gang))
+        gang = replace(gang, shared_claim=await self._shared_claim(gang, max(ranks)))
         # One pod goes first: if the cluster refuses it, it would refuse the others too.
         await self._create_pod(gang, ranks[0])
         await in_batches(partial(self._create_pod, gang), ranks[1:])
 
     async def _create_pod(self, gang: Gang, rank: int) -> None:
+        build = build_pod if rank < gang.job.spec.replicas else build_spare
         try:
-            pod = await self._create(PODS, build_pod(gang, rank))
+            pod = await self._create(PODS, build(gang, rank))
         except RefusedError as error:
             if _REFUSED_BY_OPENSHIFT not in str(error):
                 raise
             # It gives each namespace a range of ids, and fills them in where a pod names none.
-            pod = await self._create(PODS, build_pod(replace(gang, assigned_ids=True), rank))
+            pod = await self._create(PODS, build(replace(gang, assigned_ids=True), rank))
         if self._cache.put(PODS, pod) is None:
             raise RefusedError("CreateFailed", f"pod {gang.pod_name(rank)} is not this job's")
 
@@ -76,10 +78,11 @@ class Creator:
                 return existing
             raise
 
-    async def _needs_one_node(self, gang: Gang) -> bool:
-        if gang.job.spec.replicas == 1:
-            return False
-        one_node, namespace = False, gang.job.metadata.namespace or ""
+    async def _shared_claim(self, gang: Gang, last_rank: int) -> str | None:
+        """A claim that ties all ranks to one node."""
+        if gang.job.spec.replicas == 1 and last_rank == 0:
+            return None
+        shared, namespace = None, gang.job.metadata.namespace or ""
         for name in sorted(claims_of(build_pod(gang, rank=1))):
             claim = await self._api.get(CLAIMS, namespace, name)
             if claim is None:
@@ -91,8 +94,9 @@ class Creator:
                 raise RefusedError(SpecError.reason, message)
             if name in claims_in([gang.job.spec.output]):
                 modes.discard("ReadOnlyMany")  # it is attached for writing
-            one_node |= not modes & {"ReadOnlyMany", "ReadWriteMany"}
-        return one_node
+            if not modes & {"ReadOnlyMany", "ReadWriteMany"}:
+                shared = name
+        return shared
 
 
 def _refusal(error: ClusterError, what: str) -> Exception:
@@ -100,7 +104,7 @@ def _refusal(error: ClusterError, what: str) -> Exception:
     if error.code in (0, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS):
         return error  # says nothing about this job
     if "exceeded quota" in message or "failed quota" in message:
-        reason = "QuotaExceeded"
+        reason = QUOTA_EXCEEDED
     elif error.code == HTTPStatus.FORBIDDEN or "denied" in message:
         reason = "AdmissionDenied"
     elif error.code in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):

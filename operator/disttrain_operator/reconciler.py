@@ -10,7 +10,7 @@ from http import HTTPStatus
 from disttrain.errors import ClusterError
 from disttrain.pods import WorkerImage
 from disttrain.pods.gang import TRAINER
-from disttrain.status import JobStatus, Phase
+from disttrain.status import QUEUED, RESIZING, JobStatus, Phase
 from disttrain_operator import metrics
 from disttrain_operator.api import EVENTS, JOBS, PODS, WORKLOADS, Api, in_batches
 from disttrain_operator.cache import Cache, resource_of
@@ -25,6 +25,7 @@ from disttrain_operator.planning.plans import (
     Refusal,
 )
 from disttrain_operator.probes import Probes
+from disttrain_operator.surveyor import Surveyor
 from disttrain_operator.views.objects import JobView, Raw
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Reconciler:
         api: Api,
         cache: Cache,
         probes: Probes,
+        surveyor: Surveyor,
         image: WorkerImage,
         clock: Callable[[], datetime],
         job_defaults: Raw | None,
@@ -46,7 +48,7 @@ class Reconciler:
         self._api, self._cache, self._probes, self._clock = api, cache, probes, clock
         self._image, self._creator = image, Creator(api, cache)
         self._refusals: dict[str, Refusal] = {}
-        self._job_defaults = job_defaults
+        self._surveyor, self._job_defaults = surveyor, job_defaults
 
     async def reconcile(self, job_id: str) -> float | None:
         """The seconds after which to look again even if nothing has changed."""
@@ -98,6 +100,7 @@ class Reconciler:
             now=self._clock(),
             job=job,
             image=self._image,
+            line=self._surveyor.line,
             pods=self._cache.pods(job.uid),
             services=self._cache.services(job.uid),
             refusal=self._refusals.get(job.uid),
@@ -180,7 +183,7 @@ async def announce(api: Api, job: JobView, old: JobStatus, new: JobStatus, now: 
     event = {
         "metadata": {"generateName": f"{job.name}-"},
         "involvedObject": header.pop("metadata") | header,
-        "type": "Normal" if new.reason in (None, "Queued") else "Warning",
+        "type": "Normal" if new.reason in (None, QUEUED, RESIZING) else "Warning",
         "reason": reason,
         "message": message,
         "source": {"component": "disttrain"},

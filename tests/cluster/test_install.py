@@ -51,9 +51,10 @@ def test_edits_that_cannot_apply_are_refused(namespace):
             namespace.edit("edited", **edit)
 
     namespace.edit("edited", runPolicy={"suspend": False})
-    namespace.edit("edited", runPolicy={"backoffLimit": 9})
+    namespace.edit("edited", runPolicy={"backoffLimit": 9}, replicas=3, minReplicas=2)
+    with pytest.raises(CommandError, match="minReplicas cannot be more than replicas"):
+        namespace.kubectl("scale", "dtj/edited", "--replicas=1")
     for edit in (
-        {"replicas": 3},
         {"image": None},
         {"credentials": {"secretName": "keys"}},
         {"resources": {"requests": {"cpu": 0.6}}},
@@ -61,8 +62,8 @@ def test_edits_that_cannot_apply_are_refused(namespace):
     ):
         with pytest.raises(CommandError, match=f"{next(iter(edit))} can change only while"):
             namespace.edit("edited", **edit)
-    header = namespace.kubectl("get", "dtj").split()[:7]
-    assert header == ["NAME", "PHASE", "PROGRESS", "METRIC", "RESTARTS", "REASON", "AGE"]
+    header = namespace.kubectl("get", "dtj").split()[:8]
+    assert header == ["NAME", "PHASE", "RANKS", "PROGRESS", "METRIC", "RESTARTS", "REASON", "AGE"]
 
 
 @pytest.mark.parametrize(

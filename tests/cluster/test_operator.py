@@ -46,18 +46,21 @@ def test_a_killed_operator_reruns_nothing_and_keeps_deadlines(cluster, namespace
     namespace.apply(script("done", "true"), script("once", wait, 1, output="pvc://signals/out"))
     namespace.wait_for_phase("done", "Succeeded")
     namespace.wait_for_phase("once", "Running")
-    pod, operator = namespace.pod_name("once", 0), leader(cluster)
+    pod = namespace.pod_name("once", 0)
+    operators = [each["metadata"]["name"] for each in cluster.operator.pods()]
     policy = {"activeDeadlineSeconds": 15, "ttlSecondsAfterFinished": 1000}
     namespace.apply(script("late", SLEEP, 1, runPolicy=policy))
     namespace.wait_for("late", podsCreated=True)
     version = namespace.get("dtj", "done")["metadata"]["resourceVersion"]
-    cluster.operator.signal(operator, signal.SIGSTOP, container="operator")
+    for operator in operators:
+        cluster.operator.signal(operator, signal.SIGSTOP, container="operator")
     try:
         (folder / "go").touch()
         namespace.wait_for_object(f"pod/{pod}", phase="Succeeded")
         namespace.kubectl("delete", "pods", "--selector=disttrain.dev/job-name in (done, once)")
     finally:
-        cluster.operator.signal(operator, signal.SIGKILL, container="operator")
+        for operator in operators:
+            cluster.operator.signal(operator, signal.SIGKILL, container="operator")
 
     assert namespace.wait_for_phase("once", "Succeeded")["attempt"] == 1
     status = namespace.wait_for_phase("late", "Failed")
@@ -70,7 +73,7 @@ def test_a_killed_operator_reruns_nothing_and_keeps_deadlines(cluster, namespace
 
 
 def test_a_standby_takes_over_within_twenty_seconds(cluster, namespace):
-    cluster.install("operator.replicas=2")
+    cluster.wait_for_operator()
     namespace.apply(script("steady", SLEEP))
     namespace.wait_for_phase("steady", "Running")
     first = leader(cluster)

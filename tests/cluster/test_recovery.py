@@ -115,7 +115,7 @@ def test_a_frozen_master_is_restarted_and_a_slow_one_is_not(space):
     status = space.wait_for("frozen", phase="Running", attempt=2)
     assert status["history"][0]["reason"] == "Stalled"
     row = space.kubectl("get", "dtj", "slow", "--no-headers").split()
-    assert row[:6] == ["slow", "Running", "fit", "1/9", "loss=0.25", "0"]
+    assert row[:7] == ["slow", "Running", "1", "fit", "1/9", "loss=0.25", "0"]
 
 
 def test_a_job_is_suspended_resized_and_resumed(space):

@@ -60,7 +60,7 @@ def test_adult_on_a_claim_on_oss_and_on_a_laptop(namespace, public_data, tmp_pat
         np.testing.assert_allclose(other, local, rtol=0, atol=1e-6)
 
 
-def test_predictions_survive_a_killed_pod(namespace, tmp_path):
+def test_predictions_survive_a_killed_pod_and_a_resize(namespace, tmp_path):
     source, target = namespace.claim("source"), namespace.claim("target")
     train = saved(people(), tmp_path / "t.parquet")
     run_job(samples.job(train, target / "model", rounds=60, label="bought", features=FEATURES))
@@ -70,12 +70,14 @@ def test_predictions_survive_a_killed_pod(namespace, tmp_path):
     namespace.apply(job("score", replicas=2, predict=task, output="pvc://target/scores"))
     namespace.wait_until(lambda: list(target.glob("scores/.disttrain/checkpoint*")), "a first part")
     namespace.signal(namespace.pod_name("score", 1), signal.SIGKILL)
+    namespace.wait_for("score", failures=1)
+    namespace.kubectl("scale", "dtj/score", "--replicas=3")
 
     status = namespace.wait_for_phase("score", "Succeeded")
-    assert (status["attempt"], status["history"][0]["rank"]) == (2, 1)
+    assert (status["replicas"], status["history"][0]["rank"]) == (3, 1)
     assert status["result"]["rows"] == {"input": len(frame)}
     found = pd.read_parquet(target / "scores/predictions")
     np.testing.assert_array_equal(found.id, frame.id)
     expected = load_model(target / "model").predict(frame[:50_000]).probability_yes
     np.testing.assert_array_equal(found.probability_yes, np.tile(expected, 60))
-    assert json.loads((target / "scores/manifest.json").read_text())["attempt"] == 2
+    assert json.loads((target / "scores/manifest.json").read_text())["attempt"] == status["attempt"]

@@ -121,6 +121,7 @@ async def test_the_roles_grant_just_what_the_operator_uses():
 
     used = world.api.used | {(resource.group, resource.plural, "watch") for resource in WATCHED}
     used.add(("kueue.x-k8s.io", "workloads", "delete"))  # test_platforms.py has its use
+    used.add(("", "nodes", "list"))  # and test_turns.py of this
     # The server asks for this one itself, of whoever sets blockOwnerDeletion.
     used.add(("disttrain.dev", "disttrainingjobs/finalizers", "update"))
     objects = yaml.safe_load_all((ROOT / "deploy" / "disttrain.yaml").read_text())

@@ -60,7 +60,8 @@ async def test_made_up_reasons_do_not_grow_the_series_without_end():
     def failed(n):
         metadata = {"name": "a", "namespace": "wordy", "uid": str(n), "resourceVersion": "1"}
         status = {"phase": "Failed", "reason": f"Word{n}"}
-        return JobView.of({"metadata": metadata | {"generation": 1}, "status": status})
+        metadata |= {"generation": 1, "creationTimestamp": now().isoformat()}
+        return JobView.of({"metadata": metadata, "status": status})
 
     metrics.take_stock(map(failed, range(80)), now())
     assert sample("jobs", namespace="wordy", phase="Failed", reason="Other") == 30

@@ -203,3 +203,24 @@ async def test_a_program_that_cannot_start_is_named():
     world.nodes.on_create = lambda pod: world.nodes.report(pod, containerStatuses=containers)
     world.submit(policy=NO_RETRY)
     assert "did not start: not found" in (await world.reach("Failed"))["message"]
+
+
+@in_virtual_time
+async def test_a_lost_node_restarts_the_job_as_soon_as_kubernetes_knows():
+    world = World()
+    world.submit()
+    world.nodes.lose_node((await world.running())[0])
+    await world.reach("Running", attempt=2, limit=54)
+
+
+@in_virtual_time
+async def test_a_job_that_waits_for_its_node_says_so():
+    world = World()
+    patient = {"key": "node.kubernetes.io/unreachable", "tolerationSeconds": 300}
+    world.submit(template={"spec": {"tolerations": [patient]}})
+    master, *_ = await world.running()
+    world.nodes.lose_node(master)
+    status = await world.reach(reason="NodeNotReady", limit=51)
+    assert status["message"] == f"node node-of-{master} of rank 0 is not ready"
+    world.nodes.report(master, conditions=[])
+    await world.until(lambda: "reason" not in world.status(), limit=1)

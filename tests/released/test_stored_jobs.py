@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from disttrain.status import JobStatus
+from tests.support.fake_api import stamp
 from tests.support.operator_world import World
 from tests.support.virtual_time import in_virtual_time
 
@@ -22,6 +23,7 @@ async def upgraded(file, state):
     await asyncio.sleep(20)  # past the times in them
     for plural, objects in json.loads(file.read_text())[state].items():
         for stored in objects:
+            stored["metadata"].setdefault("creationTimestamp", stamp())  # as a real server has it
             world.api.objects[plural, stored["metadata"]["name"]] = stored
             world.api.touch(plural, stored)
     world.image = "newer"

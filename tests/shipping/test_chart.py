@@ -32,7 +32,7 @@ def test_the_defaults_need_no_other_operator_and_block_no_drain():
     for selector in budget["selector"], spread["labelSelector"]:
         assert selector["matchLabels"] == pod["metadata"]["labels"]
     assert objects["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
-    assert [each["tolerationSeconds"] for each in pod["spec"]["tolerations"]] == [20, 20]
+    assert [each["tolerationSeconds"] for each in pod["spec"]["tolerations"]] == [20, 0]
 
 
 def test_job_defaults_reach_the_operator_as_written():

@@ -55,7 +55,7 @@ class Cluster:
         return self.run("helm", "--namespace", OPERATOR_NAMESPACE, *arguments)
 
     def install(self, *settings, chart=CHART, wait=True):
-        """Install or upgrade the chart. Settings read like `operator.replicas=2`."""
+        """Install or upgrade the chart. Settings read like `operator.replicas=1`."""
         _assert_alone()
         images = [f"{name}.image={reference}" for name, reference in self.images.items()]
         options = [f"--set={setting}" for setting in (*images, *settings)]
@@ -63,7 +63,10 @@ class Cluster:
         self.helm("upgrade", "--install", "--reset-values", RELEASE, chart, *options)
         self.kubectl("wait", "--for=condition=Established", "crd/disttrainingjobs.disttrain.dev")
         if wait:
-            self.operator.wait_until(self._rolled_out, "the operator to be ready")
+            self.wait_for_operator()
+
+    def wait_for_operator(self):
+        self.operator.wait_until(self._rolled_out, "the operator to be ready")
 
     def _rolled_out(self):
         deployment = self.operator.get("deployment", f"{RELEASE}-operator")

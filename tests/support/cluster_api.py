@@ -21,8 +21,14 @@ class ApiServer:
 
     def request(self, method, path, **options):
         """The answer, given urllib3's `fields` or `json`. A refusal raises its message."""
+        return self._answer(method, path, **options).json()
+
+    def text(self, path, **options):
+        return self._answer("GET", path, **options).data.decode()
+
+    def _answer(self, method, path, **options):
         with self._backend.network():
             response = self._pool.request(method, self._settings.host + path, **options)
         if response.status >= 400:
             raise CommandError(response.json()["message"])
-        return response.json()
+        return response

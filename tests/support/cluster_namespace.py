@@ -7,6 +7,21 @@ from disttrain.job import API_VERSION, KIND, PLURAL
 from tests.support.cluster_backends import CommandError
 
 PATIENCE_SECONDS = 240  # tests run side by side, and beside the local ones
+_MEET = """
+import os, socket, time
+address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+if os.environ["RANK"] == "0":
+    server = socket.create_server(address)
+    links = [server.accept() for _ in range(int(os.environ["WORLD_SIZE"]) - 1)]
+while os.environ["RANK"] != "0":
+    try:
+        link = socket.create_connection(address, 0.5)
+        link.settimeout(None)
+        link.recv(1)
+        break
+    except OSError:
+        time.sleep(0.2)
+"""
 
 
 def job(name, **spec):
@@ -16,6 +31,11 @@ def job(name, **spec):
 def script(name, text, replicas=2, **spec):
     """A job that runs a shell script on each rank."""
     return job(name, command=["sh", "-c", text], replicas=replicas, **spec)
+
+
+def gang(name, replicas, **spec):
+    """A job that ends as soon as all its ranks have met, and not before."""
+    return job(name, command=["python", "-c", _MEET], replicas=replicas, **spec)
 
 
 def _object(kind, name, **fields):
@@ -69,6 +89,11 @@ class Namespace:
         selector = ",".join(f"disttrain.dev/{key}={value}" for key, value in labels.items())
         path = f"/api/v1/namespaces/{self.name}/pods"
         return self.cluster.api.request("GET", path, fields={"labelSelector": selector})["items"]
+
+    def log(self, pod):
+        """The trainer's. It soon gives up on a node that does not answer."""
+        path = f"/api/v1/namespaces/{self.name}/pods/{pod}/log"
+        return self.cluster.api.text(path, fields={"container": "trainer"}, timeout=3, retries=0)
 
     def wait_until(self, condition, what, timeout=PATIENCE_SECONDS):
         """Return the first true value of `condition()`, or fail with the state of the namespace."""

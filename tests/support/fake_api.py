@@ -50,6 +50,7 @@ class FakeApi:
         if (plural, metadata["name"]) in self.objects:
             raise StatusError(409, "AlreadyExists")
         metadata |= {"namespace": "team", "uid": f"uid-{version}", "generation": 1}
+        metadata["creationTimestamp"] = stamp()
         if plural == "services":
             body["spec"].setdefault("clusterIP", f"10.96.{version // 250}.{version % 250}")
         self.objects[plural, metadata["name"]] = body
@@ -137,6 +138,8 @@ class FakeApi:
 def selected(item, query):
     key, _, value = query.get("labelSelector", "").partition("=")
     labels = item["metadata"].get("labels", {})
+    if key.startswith("!"):
+        return key[1:] not in labels and "nodeName" in item["spec"]
     if key and (key not in labels or value not in ("", labels[key])):
         return False
     about = re.match("involvedObject.uid=([^,]+)", query.get("fieldSelector", ""))

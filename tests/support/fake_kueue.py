@@ -12,7 +12,7 @@ COUNT, RETRIABLE = "kueue.x-k8s.io/pod-group-total-count", "kueue.x-k8s.io/retri
 class FakeKueue:
     def __init__(self, world, quota, *, default_queue=False):
         self.api, self.nodes, self.quota = world.api, world.nodes, quota
-        self.default_queue = default_queue
+        self.default_queue, self.start = default_queue, world.nodes.start
         self.admitted = {}  # the pods that each Workload has quota for
         self.api.admit, self.nodes.on_create = self._webhook, self._schedule
         self.api.listeners.append(self._notice)
@@ -84,7 +84,8 @@ class FakeKueue:
             self.api.create("workloads", {"metadata": {"name": workload}})
             for pod in pods:
                 del pod["spec"]["schedulingGates"]
-                self.nodes.start(pod["metadata"]["name"])
+                self.api.touch("pods", pod)
+                self.start(pod["metadata"]["name"])
 
     def _finalize(self, workload):
         self.admitted.pop(workload, None)

@@ -24,13 +24,15 @@ class FakeNodes:
 
     def report(self, name, *, bind=True, **status):
         if pod := self.pod(name):
-            pod["spec"] |= {"nodeName": f"node-of-{name}"} if bind else {}
+            pod["spec"] |= (
+                {"nodeName": pod["spec"].get("nodeName", f"node-of-{name}")} if bind else {}
+            )
             pod["status"] = pod.get("status", {}) | status
             self.api.touch("pods", pod)
 
     def start(self, name):
         pod = self.pod(name)
-        if pod and "deletionTimestamp" not in pod["metadata"]:
+        if pod and "deletionTimestamp" not in pod["metadata"] and "-spare-" not in name:
             running = {"state": {"running": {}}}
             containers = [{"name": c["name"]} | running for c in pod["spec"]["containers"]]
             self.report(name, phase="Running", containerStatuses=containers)
@@ -51,7 +53,8 @@ class FakeNodes:
 
     def disrupt(self, name, reason="EvictionByEvictionAPI"):
         target = {"type": "DisruptionTarget", "status": "True", "reason": reason}
-        self.report(name, conditions=[target])
+        earlier = (self.pod(name) or {}).get("status", {}).get("conditions", [])
+        self.report(name, conditions=[*earlier, target])
         self.api.delete_pod(name)
 
     def lose_node(self, name):
@@ -62,7 +65,12 @@ class FakeNodes:
         conditions = [{"type": kind, "status": status} for kind, status in states.items()]
         loop = asyncio.get_running_loop()
         loop.call_later(50, lambda: self.report(name, conditions=conditions))
-        loop.call_later(70, lambda: self.pod(name) and self.disrupt(name, "DeletionByTaintManager"))
+        for toleration in self.pod(name)["spec"]["tolerations"]:
+            if toleration["key"] == "node.kubernetes.io/unreachable":
+                due = 50.1 + toleration["tolerationSeconds"]
+        loop.call_later(
+            due, lambda: self.pod(name) and self.disrupt(name, "DeletionByTaintManager")
+        )
 
     def _later(self, action, extra=0):
         asyncio.get_running_loop().call_later(self.delay() + extra, action)

@@ -22,7 +22,13 @@ class Replica:
     def __init__(self, world, identity):
         self.world, self.connected, self.watching = world, True, True
         config = Config(
-            WorkerImage(world.image), (), identity, "team", "lease", 0, world.job_defaults
+            WorkerImage(world.image),
+            world.namespaces,
+            identity,
+            "team",
+            "lease",
+            0,
+            world.job_defaults,
         )
         self.controller = Controller(Api(self), config, now)
         self._backlogs = {resource.plural: asyncio.Queue() for resource in WATCHED}
@@ -71,8 +77,18 @@ class Replica:
 
 
 class World:
-    def __init__(self, seed=0, *, lag=0.01, loss=0.0, deaths=(), downtime=1.0, job_defaults=None):
-        self.job_defaults = job_defaults
+    def __init__(
+        self,
+        seed=0,
+        *,
+        lag=0.01,
+        loss=0.0,
+        deaths=(),
+        downtime=1.0,
+        job_defaults=None,
+        namespaces=(),
+    ):
+        self.job_defaults, self.namespaces = job_defaults, namespaces
         self.random = random.Random(seed)
         self.lag, self.loss, self.deaths, self.downtime = lag, loss, set(deaths), downtime
         self.api = FakeApi()
@@ -153,6 +169,8 @@ class World:
             self._audit_new_pod(name, stored["metadata"]["labels"])
 
     def _audit_new_pod(self, name, labels):
+        if labels.get("disttrain.dev/role") not in ("master", "worker"):
+            return
         owner, attempt = labels["disttrain.dev/job-name"], int(labels["disttrain.dev/attempt"])
         status = self._statuses[owner]
         if name in self.created:

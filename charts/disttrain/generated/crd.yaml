@@ -20,10 +20,16 @@ spec:
     storage: true
     subresources:
       status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
     additionalPrinterColumns:
     - name: Phase
       type: string
       jsonPath: .status.phase
+    - name: Ranks
+      type: integer
+      jsonPath: .status.replicas
     - name: Progress
       type: string
       jsonPath: .status.progressSummary
@@ -70,6 +76,12 @@ spec:
                 minimum: 1
                 type: integer
                 default: 1
+              minReplicas:
+                description: On a cluster, go on with as few ranks as this while there is no room for
+                  all.
+                maximum: 1024
+                minimum: 1
+                type: integer
               data:
                 description: The training table and the meaning of its columns.
                 required:
@@ -1413,6 +1425,8 @@ spec:
             - rule: '[has(self.xgboost), has(self.torch), has(self.predict), has(self.partition), has(self.gnn),
                 has(self.command)].exists_one(given, given)'
               message: set exactly one of xgboost, torch, predict, partition, gnn, command
+            - rule: '!has(self.minReplicas) || self.minReplicas <= self.replicas'
+              message: minReplicas cannot be more than replicas
             - rule: has(self.command) || has(self.output)
               message: output is required
             - rule: has(self.xgboost) || has(self.torch) || !has(self.data)
@@ -1494,9 +1508,6 @@ spec:
                 || !(has(self.xgboost) && has(self.xgboost.__function__) || has(self.torch) && has(self.torch.__function__))'
               message: tune.folds needs data.validation or data.validationFraction, for the function's
                 last call
-            - rule: 'oldSelf.runPolicy.suspend || (has(self.replicas) ? has(oldSelf.replicas) && self.replicas
-                == oldSelf.replicas : !has(oldSelf.replicas))'
-              message: replicas can change only while runPolicy.suspend is true
             - rule: '(has(self.data) ? has(oldSelf.data) && self.data == oldSelf.data : !has(oldSelf.data))'
               message: data cannot change; create a new job
             - rule: '(has(self.graph) ? has(oldSelf.graph) && self.graph == oldSelf.graph : !has(oldSelf.graph))'
@@ -1656,6 +1667,67 @@ spec:
               attempt:
                 description: The number of the current attempt, counting from 1.
                 type: integer
+              replicas:
+                description: The ranks of the current attempt. With `minReplicas`, they may be fewer than
+                  asked for.
+                type: integer
+              growths:
+                description: How often the job has lately taken ranks back. Each time delays the next.
+                type: integer
+              wait:
+                description: The room that a job lacks, which gives it a place among the jobs that take
+                  turns.
+                required:
+                - ranks
+                - shapes
+                type: object
+                properties:
+                  ranks:
+                    description: The fewest ranks that it can run on.
+                    type: integer
+                  shapes:
+                    description: What its master and, if that differs, a worker ask of a node. Amounts
+                      are thousandths.
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  lacks:
+                    description: The resources that there is too little of.
+                    type: array
+                    items:
+                      type: string
+                  quota:
+                    description: Whether it is the namespace's quota that has too little, and not the
+                      nodes.
+                    type: boolean
+                  reservedNodes:
+                    description: The nodes that the current attempt leaves to older jobs.
+                    type: array
+                    items:
+                      type: string
+                  doubtedSince:
+                    description: Since when it has seemed that it would not fit even if all other jobs
+                      ended.
+                    format: date-time
+                    type: string
+                  asideUntil:
+                    description: Until when it lets younger jobs pass for that reason.
+                    format: date-time
+                    type: string
+                  claim:
+                    description: The claim that ties all its ranks to one node.
+                    type: string
+                  triedNodes:
+                    description: The nodes that had room for the master, but not for all who share that
+                      claim.
+                    type: array
+                    items:
+                      type: string
+                  searchAfter:
+                    description: When to look for such a node again, after none was found.
+                    format: date-time
+                    type: string
               failures:
                 description: The attempts that crashed. The job fails when they exceed `backoffLimit`.
                 type: integer

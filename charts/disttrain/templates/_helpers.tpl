@@ -54,7 +54,7 @@ namespace: {{ $root.Release.Namespace | quote }}
 labels: {{ merge (include "disttrain.labels" $root | fromYaml) (last . | default dict) | toJson }}
 {{- end }}
 
-{{/* The user's tolerations, and leaving a lost node after 20 s where Kubernetes would wait 300. */}}
+{{/* The user's tolerations, and leaving a lost node as soon as ranks do. Kubernetes would wait 300 s. */}}
 {{- define "disttrain.tolerations" -}}
 {{- $all := .Values.operator.tolerations | default list }}
 {{- $keys := list }}
@@ -63,9 +63,9 @@ labels: {{ merge (include "disttrain.labels" $root | fromYaml) (last . | default
 {{- $keys = append $keys (.key | default "") }}
 {{- end }}
 {{- end }}
-{{- range list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" }}
-{{- if not (or (has . $keys) (has "" $keys)) }}
-{{- $all = append $all (dict "key" . "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" 20) }}
+{{- range $taint, $seconds := dict "node.kubernetes.io/not-ready" 20 "node.kubernetes.io/unreachable" 0 }}
+{{- if not (or (has $taint $keys) (has "" $keys)) }}
+{{- $all = append $all (dict "key" $taint "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" $seconds) }}
 {{- end }}
 {{- end }}
 {{- toYaml $all }}

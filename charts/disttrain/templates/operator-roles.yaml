@@ -39,6 +39,11 @@ metadata:
   {{- end }}
 rules:
   {{- include "disttrain.rules" $ | nindent 2 }}
+  {{- if not $namespace }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding

@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [disttrain.dev]
-    resources: [disttrainingjobs, disttrainingjobs/status]
+    resources: [disttrainingjobs, disttrainingjobs/scale, disttrainingjobs/status]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -21,4 +21,7 @@ rules:
   - apiGroups: [disttrain.dev]
     resources: [disttrainingjobs]
     verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainingjobs/scale]
+    verbs: [update, patch]
 {{- end }}

@@ -9,7 +9,7 @@ from disttrain.job import JobSpec
 from disttrain.pods import Gang
 from disttrain.reports import Ending, Result, heartbeat_seconds
 from disttrain.restarts import SignsOfLife, patience_seconds
-from disttrain.status import JobStatus, Phase
+from disttrain.status import QUEUED, JobStatus, Phase
 from disttrain_operator.planning.plans import (
     Creation,
     Observation,
@@ -19,6 +19,7 @@ from disttrain_operator.planning.plans import (
     Refusal,
     after,
 )
+from disttrain_operator.planning.room import UNSCHEDULABLE
 from disttrain_operator.planning.statuses import (
     changed,
     entered,
@@ -37,6 +38,7 @@ class Attempt:
     seen: Observation
     gang: Gang
     began_at: datetime
+    wanted: int  # the ranks that the job asks for; `spec` has those that this attempt gets
 
     @property
     def spec(self) -> JobSpec:
@@ -45,8 +47,17 @@ class Attempt:
     @cached_property
     def pods(self) -> dict[int, PodView]:
         """By rank, in rank order. Those that were deleted a moment ago are among them."""
-        own = (pod for pod in self.seen.pods if pod.attempt == self.gang.attempt)
+        own = (pod for pod in self.seen.pods if pod.attempt == self.gang.attempt and not pod.spare)
         return {pod.rank: pod for pod in sorted(own, key=lambda pod: (pod.rank, not pod.gone))}
+
+    @property
+    def placed(self) -> list[PodView]:
+        return [pod for pod in self.pods.values() if pod.node]
+
+    @cached_property
+    def spares(self) -> list[PodView]:
+        own = (pod for pod in self.seen.pods if pod.attempt == self.gang.attempt)
+        return [pod for pod in own if pod.spare and not pod.gone]
 
     @property
     def refusal(self) -> Refusal | None:
@@ -77,9 +88,9 @@ class Attempt:
 
 
 def spec_digest(spec: JobSpec) -> str:
-    """Identifies what is built into the pods: all but the run policy, and of that the queue."""
+    """Identifies what is built into the pods: all but minReplicas and the run policy."""
     spec = spec.with_usual_length(written=False)
-    text = spec.model_dump_json(exclude={"run_policy"}, exclude_defaults=True)
+    text = spec.model_dump_json(exclude={"run_policy", "min_replicas"}, exclude_defaults=True)
     return hashlib.sha256(f"{text}{spec.run_policy.queue}".encode()).hexdigest()[:12]
 
 
@@ -116,10 +127,10 @@ def start_up(attempt: Attempt, status: JobStatus) -> Plan | None:
     unexplained = next((pod for pod in waiting if pod.node and not pod.problem), None)
     probe = Probe(unexplained, _EVENTS_EVERY_SECONDS) if unexplained else None
     step = Plan(status, probe=probe, wake_at=(deadline,) if deadline else ())
-    return _with_creation(attempt, missing, step)
+    return with_creation(attempt, step, missing)
 
 
-def _with_creation(attempt: Attempt, ranks: tuple[int, ...], step: Plan) -> Plan:
+def with_creation(attempt: Attempt, step: Plan, ranks: tuple[int, ...] = ()) -> Plan:
     """The plan, with the creation of these ranks and of the Service, if that is missing."""
     number, refusal = attempt.gang.attempt, attempt.refusal
     addresses = [s.cluster_ip for s in attempt.seen.services if s.attempt == number and not s.gone]
@@ -136,18 +147,27 @@ def _with_creation(attempt: Attempt, ranks: tuple[int, ...], step: Plan) -> Plan
     gang = replace(attempt.gang, master_ip=master_ip, restarts=restarts)
     creation = Creation(gang, service=not addresses, ranks=ranks)
     # With a Service and no refusal, an earlier pass was cut off, perhaps after it made these pods.
-    return replace(step, create=creation, unaccounted=bool(addresses) and refusal is None)
+    cut_off = bool(addresses) and refusal is None and step.status.phase is not Phase.RUNNING
+    return replace(step, create=creation, unaccounted=cut_off)
 
 
 def _hold_up(attempt: Attempt, waiting: list[PodView]) -> Explanation | None:
     for pod in waiting:
         probed = attempt.probed(pod.rank)
         if problem := pod.problem or (probed and probed.warning):
-            return Explanation(problem.reason, f"pod {pod.name}: {problem.message}")
+            share = _share_placed(attempt, pod) if problem.reason == UNSCHEDULABLE else ""
+            return Explanation(problem.reason, f"{share}pod {pod.name}: {problem.message}")
     if gated := next((pod for pod in waiting if pod.gated), None):
         where = f"in queue {gated.queue}" if gated.queue else "at a scheduling gate"
-        return Explanation("Queued", f"waiting {where}")
+        return Explanation(QUEUED, f"waiting {where}")
     return None
+
+
+def _share_placed(attempt: Attempt, unplaced: PodView) -> str:
+    placed, size = len(attempt.placed), attempt.spec.replicas
+    claim = unplaced.shared_claim
+    together = f", and all must be on one, as they share claim {claim}" if claim else ""
+    return f"{placed} of {size} ranks have a node{together}; " if size > 1 else ""
 
 
 def _with_problem(status: JobStatus, problem: Explanation | None) -> JobStatus:
@@ -160,8 +180,9 @@ def _with_problem(status: JobStatus, problem: Explanation | None) -> JobStatus:
 
 def follow(attempt: Attempt, status: JobStatus) -> Plan:
     if status.phase is not Phase.RUNNING:
-        status = changed(status, pods_created=True, queued=False)
+        status = changed(status, pods_created=True, queued=False, wait=None)
         status = entered(status, Phase.RUNNING, attempt.seen.now)
+    status = _with_problem(status, _node_not_ready(attempt))
     master, probe = attempt.pods.get(0), None
     if master and master.running:
         heartbeat = heartbeat_seconds(attempt.spec.run_policy.stall_timeout_seconds)
@@ -170,7 +191,15 @@ def follow(attempt: Attempt, status: JobStatus) -> Plan:
         if (probed := attempt.probed(0)) and probed.progress:
             status = with_progress(status, probed.progress)
     due = attempt.stragglers_due()
-    return _with_creation(attempt, (), Plan(status, probe=probe, wake_at=(due,) if due else ()))
+    return with_creation(attempt, Plan(status, probe=probe, wake_at=(due,) if due else ()))
+
+
+def _node_not_ready(attempt: Attempt) -> Explanation | None:
+    """The pod's tolerations say how long this may last."""
+    for pod in attempt.pods.values():
+        if pod.running and pod.node_lost:
+            return Explanation("NodeNotReady", f"node {pod.node} of rank {pod.rank} is not ready")
+    return None
 
 
 def note_successes(attempt: Attempt, status: JobStatus) -> JobStatus:

@@ -11,6 +11,7 @@ from disttrain_operator.views.pods import PodView
 # Past its grace period by this much, a pod has no kubelet left to end it.
 OVERDUE_SECONDS = 10
 _SHORT_GRACE_SECONDS = 1
+_SPARE_PAUSE_SECONDS = 30  # before one that has died is replaced, as its node may turn all away
 
 
 def clean_up(seen: Observation, step: Plan, policy: RunPolicy) -> Plan:
@@ -29,7 +30,9 @@ def clean_up(seen: Observation, step: Plan, policy: RunPolicy) -> Plan:
     ]
     workloads = set()
     for pod in seen.pods:
-        if pod.gone or (pod.attempt == current and not (finished and _swept(pod, policy))):
+        if pod.spare and (replaced_at := _replaced_at(pod)) and seen.now < replaced_at:
+            wake_at.append(replaced_at)
+        if pod.gone or (pod.attempt == current and _kept(pod, step, policy, seen.now)):
             continue
         overdue = _overdue_at(pod)
         if overdue and overdue > seen.now:
@@ -56,6 +59,18 @@ def _out_of_the_way(pod: PodView, now: datetime) -> bool:
         return False
     overdue = _overdue_at(pod)
     return pod.node is None or pod.node_lost or (overdue is not None and now >= overdue)
+
+
+def _kept(pod: PodView, step: Plan, policy: RunPolicy, now: datetime) -> bool:
+    """Whether a pod of the current attempt is to stay."""
+    if not pod.spare:
+        return not (step.status.ended and _swept(pod, policy))
+    replaced_at = _replaced_at(pod)
+    return step.keep_spares and not (pod.deleted_at or (replaced_at and now >= replaced_at))
+
+
+def _replaced_at(spare: PodView) -> datetime | None:
+    return after(spare.seen_at, _SPARE_PAUSE_SECONDS) if spare.exit else None
 
 
 def _swept(pod: PodView, policy: RunPolicy) -> bool:

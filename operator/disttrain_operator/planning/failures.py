@@ -29,6 +29,7 @@ from disttrain_operator.views.pods import NODE_LOST, POD_DELETED, PodView
 _REPORT_LAG_SECONDS = 3.0  # kubelets report a second or two apart
 _SETTLE_UNREACHABLE = timedelta(seconds=90)  # Kubernetes takes 50 s to call a node lost
 _ASK_AGAIN = timedelta(seconds=5)
+_LEAST_WAIT_FOR_PEERS = timedelta(minutes=1)
 _LOG_CHARACTERS = 2000
 
 
@@ -48,6 +49,7 @@ def handle_failure(attempt: Attempt, status: JobStatus) -> Plan | None:
         absent = (rank for rank in attempt.unfinished(status) if rank not in attempt.pods)
         lost += [RankEnd(rank, now, disruption=POD_DELETED) for rank in absent]
     cause = diagnose(ends + lost) if stall is None or lost else stall
+    cause = _excused(attempt, status, cause)
     pod = attempt.pods.get(cause.rank)
     cause = with_memory(cause, attempt.spec, pod, status)
 
@@ -66,6 +68,17 @@ def handle_failure(attempt: Attempt, status: JobStatus) -> Plan | None:
     if unsettled and unreachable and now < noticed + _SETTLE_UNREACHABLE:
         return Plan(status, wake_at=(now + _ASK_AGAIN,))
     return Plan(_after_failure(attempt, status, _record(attempt, cause, pod, failure_log.log)))
+
+
+def _excused(attempt: Attempt, status: JobStatus, cause: Cause) -> Cause:
+    """Programs such as torchrun give up on peers that do not come, which is not the job's fault."""
+    unplaced = set(attempt.unfinished(status)) - {pod.rank for pod in attempt.placed}
+    incomplete = status.phase is not Phase.RUNNING and unplaced
+    waited = attempt.seen.now >= attempt.began_at + _LEAST_WAIT_FOR_PEERS
+    if cause.reason != "Crashed" or not (incomplete and waited):
+        return cause
+    message = f"{cause.message} while other ranks had no room"
+    return Cause(Fault.DISRUPTION, cause.rank, "GangIncomplete", message)
 
 
 def _left_unseen(pod: PodView | None) -> bool:

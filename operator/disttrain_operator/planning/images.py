@@ -30,7 +30,7 @@ def waits_for_replaced_image(seen: Observation, status: JobStatus) -> bool:
     """Whether a job that never ran cannot pull an image that the operator no longer hands out."""
     if status.worker_image in (None, seen.image.name) or _has_run(status):
         return False
-    problems = (pod.problem for pod in seen.pods if pod.attempt == status.attempt)
+    problems = (pod.problem for pod in seen.pods if pod.attempt == status.attempt and not pod.spare)
     return any(problem and problem.reason in _PULL_FAILURES for problem in problems)
 
 

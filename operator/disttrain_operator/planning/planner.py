@@ -7,12 +7,12 @@ from datetime import datetime, timedelta
 from pydantic import ValidationError
 
 from disttrain.errors import SpecError
-from disttrain.job import Job, RunPolicy
+from disttrain.job import Job, JobSpec, RunPolicy
 from disttrain.pods import Gang, check_for_cluster
 from disttrain.pods.defaults import with_defaults
 from disttrain.restarts import restart_delay
 from disttrain.schema import checked
-from disttrain.status import JobStatus, Phase
+from disttrain.status import RESIZING, JobStatus, Phase
 from disttrain_operator.planning.attempt import (
     Attempt,
     follow,
@@ -22,13 +22,20 @@ from disttrain_operator.planning.attempt import (
 )
 from disttrain_operator.planning.cleanup import clean_up, old_ranks_stopped
 from disttrain_operator.planning.failures import handle_failure
+from disttrain_operator.planning.growth import grow
 from disttrain_operator.planning.images import (
     image_for_new_attempt,
     waits_for_replaced_image,
     with_image_of_pods,
 )
+from disttrain_operator.planning.placement import (
+    avoided_nodes,
+    before_attempt,
+    find_room,
+    with_wait,
+)
 from disttrain_operator.planning.plans import Observation, Plan, after
-from disttrain_operator.planning.statuses import between_attempts, changed, entered
+from disttrain_operator.planning.statuses import between_attempts, changed, entered, explained
 from disttrain_operator.views.objects import Raw
 from disttrain_operator.views.pods import REJECTED
 
@@ -57,15 +64,13 @@ def plan(seen: Observation) -> Plan:
 
 def _advance(seen: Observation, job: Job, status: JobStatus) -> Plan:
     policy, now = job.spec.run_policy, seen.now
-    if status.attempt_start_time and status.spec_digest != spec_digest(job.spec):
-        # It was suspended, edited and resumed before we looked.
-        status = entered(between_attempts(status), Phase.PENDING, now)
+    status = _after_edits(job.spec, status, now)
     status = with_image_of_pods(seen, job.spec, status)
     if status.attempt_start_time and waits_for_replaced_image(seen, status):
         status = entered(between_attempts(status), Phase.PENDING, now)
     attempt = None
     if status.attempt_start_time:
-        attempt = Attempt(seen, _gang(seen, job, status), status.attempt_start_time)
+        attempt = _attempt(seen, job, status, status.attempt_start_time)
         status = note_successes(attempt, status)
         if not attempt.unfinished(status):
             status = changed(status, succeeded_ranks=[])
@@ -73,7 +78,7 @@ def _advance(seen: Observation, job: Job, status: JobStatus) -> Plan:
     if policy.suspend:
         if status.phase is Phase.SUSPENDED:
             return Plan(status)
-        status = changed(between_attempts(status), start_time=None)
+        status = changed(between_attempts(status), start_time=None, replicas=None)
         return Plan(entered(status, Phase.SUSPENDED, now, message="runPolicy.suspend is true"))
     if status.start_time is None:
         status = entered(changed(status, start_time=now), Phase.PENDING, now)
@@ -82,7 +87,28 @@ def _advance(seen: Observation, job: Job, status: JobStatus) -> Plan:
         return Plan(entered(status, Phase.FAILED, now, "DeadlineExceeded", message))
     if attempt is None:
         return _begin_attempt(seen, job, status)
-    return handle_failure(attempt, status) or start_up(attempt, status) or follow(attempt, status)
+    return handle_failure(attempt, status) or _go_on(attempt, status)
+
+
+def _after_edits(spec: JobSpec, status: JobStatus, now: datetime) -> JobStatus:
+    """Between attempts, if it was scaled, or suspended, edited and resumed before we looked."""
+    if status.attempt_start_time is None:
+        return status
+    size = status.replicas or spec.replicas  # an earlier operator recorded none
+    if status.spec_digest == spec_digest(spec) and size >= spec.fewest_replicas:
+        return changed(status, replicas=size)
+    why = (RESIZING, f"going from {size} to {spec.replicas} ranks") if size != spec.replicas else ()
+    return entered(changed(between_attempts(status), replicas=None), Phase.PENDING, now, *why)
+
+
+def _go_on(attempt: Attempt, status: JobStatus) -> Plan:
+    due = None
+    if status.phase is not Phase.RUNNING:
+        status, due = find_room(attempt, with_wait(attempt, status))
+        if status.attempt_start_time is None:
+            return Plan(status)
+    step = start_up(attempt, status) or grow(attempt, follow(attempt, status))
+    return replace(step, wake_at=(*step.wake_at, due)) if due and due > attempt.seen.now else step
 
 
 def _begin_attempt(seen: Observation, job: Job, status: JobStatus) -> Plan:
@@ -91,9 +117,17 @@ def _begin_attempt(seen: Observation, job: Job, status: JobStatus) -> Plan:
         return Plan(status)
     if (due := _end_of_backoff(status)) and seen.now < due:
         return Plan(status, wake_at=(due,))
+    status, its_turn = before_attempt(seen, job, status)
+    if not its_turn:
+        return Plan(status)
+    # A shrunk job keeps its size through a restart, and grows when spare pods have found room.
+    size = min(
+        max(status.replicas or job.spec.replicas, job.spec.fewest_replicas), job.spec.replicas
+    )
     status = changed(
         status,
         attempt=status.attempt + 1,
+        replicas=size,
         attempt_start_time=seen.now,
         spec_digest=spec_digest(job.spec),
         worker_image=image_for_new_attempt(seen, job.spec, status),
@@ -101,13 +135,19 @@ def _begin_attempt(seen: Observation, job: Job, status: JobStatus) -> Plan:
         progress_summary=None,
         metric_summary=None,
     )
-    attempt = Attempt(seen, _gang(seen, job, status), seen.now)
-    return start_up(attempt, status) or Plan(status)
+    if status.phase is Phase.PENDING and status.reason != RESIZING:
+        status = explained(status, None, None)
+    return start_up(_attempt(seen, job, status, seen.now), status) or Plan(status)
 
 
-def _gang(seen: Observation, job: Job, status: JobStatus) -> Gang:
+def _attempt(seen: Observation, job: Job, status: JobStatus, began_at: datetime) -> Attempt:
     image = replace(seen.image, name=status.worker_image or seen.image.name)
-    return Gang(job, status.attempt, image)
+    sized = job.model_copy(
+        update={"spec": job.spec.model_copy(update={"replicas": status.replicas})}
+    )
+    avoided = () if status.phase is Phase.RUNNING else avoided_nodes(seen, status.wait)
+    gang = Gang(sized, status.attempt, image, avoided_nodes=avoided)
+    return Attempt(seen, gang, began_at, wanted=job.spec.replicas)
 
 
 def _end_of_backoff(status: JobStatus) -> datetime | None:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from disttrain.pods import Gang, WorkerImage
 from disttrain.reports import Progress
 from disttrain.status import JobStatus
+from disttrain_operator.planning.line import Line
 from disttrain_operator.views.objects import JobView, ServiceView
 from disttrain_operator.views.pods import Explanation, PodView
 
@@ -52,6 +53,7 @@ class Observation:
     now: datetime
     job: JobView
     image: WorkerImage  # the operator's, for jobs that begin now
+    line: Line
     pods: tuple[PodView, ...] = ()
     services: tuple[ServiceView, ...] = ()
     refusal: Refusal | None = None
@@ -63,7 +65,7 @@ class Observation:
 class Creation:
     gang: Gang
     service: bool
-    ranks: tuple[int, ...]
+    ranks: tuple[int, ...]  # those beyond the gang's size are spares
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Plan:
     create: Creation | None = None
     delete: tuple[Deletion, ...] = ()
     delete_workloads: frozenset[str] = frozenset()  # Kueue's, by name
+    keep_spares: bool = False
     probe: Probe | None = None
     wake_at: tuple[datetime, ...] = ()
     # The cache may be stale, so before an attempt ends: list its pods afresh, read the log of the

@@ -51,6 +51,8 @@ def entered(
     ]
     if phase is not Phase.PENDING:
         conditions.append(Condition(type=phase, status="True", last_transition_time=moment, **why))
+    if phase.final:
+        status = changed(status, wait=None)
     return changed(
         status, phase=phase, conditions=conditions, completion_time=now if phase.final else None
     )
@@ -63,6 +65,7 @@ def between_attempts(status: JobStatus) -> JobStatus:
         attempt_start_time=None,
         spec_digest=None,
         queued=False,
+        wait=None,
         pods_created=False,
         succeeded_ranks=[],
         result=None,

@@ -47,10 +47,12 @@ def membership(raw: Raw) -> Raw:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobView(View):
+    created: str
     generation: int
     deleting: bool
     phase: str
     reason: str | None
+    waits: bool
     # Kept as text, which is a tenth of the size of the models and cannot be malformed.
     spec_json: str
     status_json: str
@@ -61,10 +63,12 @@ class JobView(View):
         return cls(
             **identity(raw),
             job_id=metadata["uid"],
+            created=metadata["creationTimestamp"],
             generation=metadata["generation"],
             deleting="deletionTimestamp" in metadata,
             phase=status.get("phase", "Pending"),
             reason=status.get("reason"),
+            waits="wait" in status and "deletionTimestamp" not in metadata,
             spec_json=json.dumps(raw.get("spec", {}), separators=(",", ":")),
             status_json=json.dumps(status, separators=(",", ":")),
         )

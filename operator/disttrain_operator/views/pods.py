@@ -10,12 +10,13 @@ from typing import Self
 
 from pydantic_core import from_json
 
-from disttrain.pods.gang import RANK_LABEL, TRAINER
+from disttrain.pods.gang import RANK_LABEL, ROLE_LABEL, SHARED_CLAIM_ANNOTATION, SPARE, TRAINER
 from disttrain.pods.platforms import KUEUE, QUEUE_LABEL
 from disttrain.pods.variables import memory_limit_of
 from disttrain.reports import Ending, Outcome
 from disttrain.restarts import WORKLOAD_STOPPED
 from disttrain_operator.views.objects import Raw, View, membership
+from disttrain_operator.views.shapes import Shape
 
 REJECTED = "Rejected"
 POD_DELETED = "PodDeleted"
@@ -144,7 +145,11 @@ class PodView(View):
     rank: int
     image: str | None  # the trainer's
     memory_limit: int | None
+    spare: bool
+    shape: Shape
+    shared_claim: str | None
     node: str | None
+    nominated: bool  # the scheduler is making room for it
     master_ip: str | None
     queue: str | None
     held_by_kueue: bool  # its finalizer keeps the pod, and the group's quota, until the group ends
@@ -159,6 +164,7 @@ class PodView(View):
     grace_seconds: int
     # By our own clock, which cannot disagree with itself: when `exit` was first seen.
     seen_at: datetime = field(compare=False)
+    placed_at: datetime | None = field(compare=False)  # likewise, when `node` was
 
     @classmethod
     def of(cls, raw: Raw, now: datetime) -> Self:
@@ -177,7 +183,11 @@ class PodView(View):
             rank=int(metadata["labels"][RANK_LABEL]),
             image=next((c.get("image") for c in spec["containers"] if c["name"] == TRAINER), None),
             memory_limit=memory_limit_of(raw),
+            spare=metadata["labels"].get(ROLE_LABEL) == SPARE,
+            shape=Shape.of(spec),
+            shared_claim=metadata.get("annotations", {}).get(SHARED_CLAIM_ANNOTATION),
             node=spec.get("nodeName"),
+            nominated=bool(status.get("nominatedNodeName")),
             master_ip=_master_ip(raw),
             queue=metadata["labels"].get(QUEUE_LABEL),
             held_by_kueue=f"{KUEUE}/managed" in metadata.get("finalizers", []),
@@ -191,16 +201,18 @@ class PodView(View):
             deleted_at=deleted_at,
             grace_seconds=grace,
             seen_at=now,
+            placed_at=now if spec.get("nodeName") else None,
         )
 
     def after(self, earlier: Self) -> Self:
         """Whichever came first, the exit or the disruption, is what ended the rank."""
+        view = replace(self, placed_at=earlier.placed_at) if earlier.placed_at else self
         if earlier.exit:
             disruption = earlier.disruption
             if not (disruption or self.deleted_at or earlier.exit.code == 0):
                 disruption = self.disruption  # a kubelet may explain its own kill only afterwards
-            return replace(self, exit=earlier.exit, seen_at=earlier.seen_at, disruption=disruption)
-        return replace(self, disruption=earlier.disruption) if earlier.disruption else self
+            return replace(view, exit=earlier.exit, seen_at=earlier.seen_at, disruption=disruption)
+        return replace(view, disruption=earlier.disruption) if earlier.disruption else view
 
     @property
     def running(self) -> bool:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from disttrain.job import JobSpec
 
-_UNRELATED = {"replicas", "run_policy", "output", "quality_gate", "tracking"}
+_UNRELATED = {"replicas", "min_replicas", "run_policy", "output", "quality_gate", "tracking"}
 _CSV = "delimiter decimal encoding dateOrder"
 # By the path of their section. This is a stored format: never add to it.
 _FIRST_FIELDS = {
