@@ -1,154 +1,158 @@
 """Deals seeded faults to training jobs on the real cluster, and checks that none leaves a trace.
 
-python -m tests.support.chaos --faults 50 --seed 0
+python -m tests.support.chaos --faults 200 --seed 0
+
+Jobs run two at a time on six slots, and each is dealt its own hand. Meanwhile the cluster is dealt
+faults too, so they overlap.
 """
 
 import argparse
+import itertools
 import random
-import signal
-import statistics
 import tempfile
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from disttrain.reports import Progress
-from disttrain_worker.prediction import load_model
-from tests.support import samples
 from tests.support.cluster import open_cluster
-from tests.support.cluster_backends import CommandError
-from tests.support.cluster_namespace import job
-from tests.support.cluster_storage import CREDENTIALS, oss_for
-from tests.support.ranks import run_job
+from tests.support.cluster_namespace import gang
+from tests.support.cluster_storage import oss_for
+from tests.support.victim import CRASHES, EARLY, Recipe, Victim, place
 
-REPLICAS = 3
-# The faults of one job. Crashes are few, because each one doubles the delay before the next start.
-HAND = ("evict",) * 3 + ("kill master", "kill worker", "freeze", "kill operator") + ("storage",) * 2
-EARLY = "evict while starting"
-ROUNDS_PER_FAULT = 90
+ROUNDS_PER_RESTART = 90
+SLOTS_PER_NODE = 2
 
 
-class Victim:
-    """One job, and what is done to it."""
+@dataclass(frozen=True)
+class ChaosPlan:
+    faults: int
+    seed: int
+    lanes: int = 2  # the jobs that are dealt faults at one time
+    spacing: int = 5  # their faults between two of the cluster's
+    # Crashes are few, because each one doubles the delay before the next start.
+    job_hand: tuple = (*CRASHES, EARLY, *("evict", "resize", "storage") * 3)
+    cluster_hand: tuple = ("cut", *("drain", "kill operator") * 2, *("rival",) * 3)
 
-    def __init__(self, namespace, oss, name, draws):
-        self.namespace, self.oss, self.name, self.draws = namespace, oss, name, draws
-        self.attempt = 1  # the one that is to be waited for
-        self.recoveries = []
 
-    def deal(self, fault):
-        """False if the job ended first."""
-        if fault == EARLY:
-            pods = self.namespace.wait_until(self._pods, "the next attempt's pods")
-        elif pods := self._await_training():
-            time.sleep(self.draws.uniform(0, 0.5))
-        else:
-            return False
-        rank = {"kill master": 0, "kill worker": self.draws.randrange(1, REPLICAS)}.get(
-            fault, self.draws.randrange(REPLICAS)
+class Chaos:
+    def __init__(self, namespace, oss, recipe, slot):
+        self.namespace, self.cluster = namespace, namespace.cluster
+        self.oss, self.recipe = oss, recipe
+        self.resources = {"limits": {slot: 1}}
+        self.dealt, self.rivals = [], []
+        self.failed = threading.Event()
+
+    def note(self, target, fault):
+        self.dealt.append(fault)
+        print(f"{time.strftime('%X')} {len(self.dealt)} {target}: {fault}", flush=True)
+
+    def torment_job(self, name, hand, draws):
+        policy = {"stallTimeoutSeconds": 15}
+        document = self.recipe.job(name, minReplicas=2, resources=self.resources, runPolicy=policy)
+        self.namespace.apply(document)
+        victim = Victim(self.namespace, name, draws)
+        for fault in draws.sample(hand, len(hand)):
+            if not (self._fail_storage(victim) if fault == "storage" else victim.deal(fault)):
+                break
+            self.note(name, fault)
+        status = self.namespace.wait_for_phase(name, "Succeeded", 600)
+        assert status.get("failures", 0) <= victim.crashes, f"a retry was spent: {status}"
+        self.recipe.assert_undisturbed(name)
+        self.namespace.wait_until(
+            lambda: {place(pod)[0] for pod in self.namespace.pods(name)} <= {status["attempt"]},
+            f"the pods of {name}'s earlier attempts to go",
         )
-        if fault == "storage":
-            with self.namespace.cluster.network():
-                self.oss.fail_next(self.draws.choice(["error", "reset", "lost"]), 3)
-                self.oss.fail_next("cut", 2, "GET")
-            return True
-        if fault == "kill operator":
-            self.namespace.cluster.operator.kubectl("delete", "pods", "--all", "--force")
-        began = time.monotonic()
-        if fault == "freeze" or fault in ("kill master", "kill worker"):
-            self.namespace.signal(
-                pods[rank], signal.SIGSTOP if fault == "freeze" else signal.SIGKILL
-            )
-        else:  # with the operator killed too, the eviction happens while nobody watches
-            self.namespace.evict(pods[rank])
-        self.attempt += 1
-        if fault == "evict" and self._await_training():
-            self.recoveries.append(time.monotonic() - began)
+        self.namespace.kubectl("delete", "dtj", name)
+
+    def _fail_storage(self, victim):
+        if not victim.await_training():
+            return False
+        with self.cluster.network():
+            self.oss.fail_next(victim.draws.choice(["error", "reset", "lost"]), 3)
+            self.oss.fail_next("cut", 2, "GET")
         return True
 
-    def _pods(self):
-        """The names of the awaited attempt's pods, by rank, once they all exist."""
-        pods = self.namespace.pods(self.name)
-        places = [_place(pod) for pod in pods]
-        assert len(set(places)) == len(places), f"a rank has two pods: {places}"
-        live = {_place(pod)[0] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
-        assert len(live) <= 1, f"attempts {live} are alive at once"
-        assert max(live, default=0) <= self.attempt, (
-            f"a restart without a fault\n{self.namespace.dump()}"
+    def torment_cluster(self, plan):
+        """Deals the whole hand, and goes on until the run has had enough faults."""
+        draws, hand = random.Random(plan.seed), plan.cluster_hand
+        for number, fault in enumerate(itertools.cycle(draws.sample(hand, len(hand)))):
+            if number >= len(hand) and len(self.dealt) >= plan.faults:
+                return
+            due = len(self.dealt) + plan.spacing
+            while len(self.dealt) < due or not (nodes := self._busy_nodes()):
+                if self.failed.wait(0.5):
+                    return
+            self._disturb(fault, draws.choice(nodes))
+
+    def _busy_nodes(self):
+        running = (pod for pod in self.namespace.pods() if pod["status"]["phase"] == "Running")
+        return sorted({pod["spec"]["nodeName"] for pod in running} & {*self.cluster.nodes[1:]})
+
+    def _disturb(self, fault, node):
+        self.note(node if fault in ("cut", "drain") else "cluster", fault)
+        if fault == "cut":
+            with self.cluster.cut(node):
+                self.namespace.wait_until(lambda: self._emptied(node), f"the ranks to leave {node}")
+        elif fault == "drain":
+            with self.cluster.drained(node):
+                time.sleep(5)
+        elif fault == "kill operator":
+            self.cluster.operator.kubectl("delete", "pods", "--all", "--force")
+        else:
+            self.rivals.append(name := f"rival-{len(self.rivals) + 1}")
+            policy = {"backoffLimit": 0}
+            self.namespace.apply(gang(name, 4, resources=self.resources, runPolicy=policy))
+
+    def _emptied(self, node):
+        return not self.cluster.is_ready(node) and all(
+            "deletionTimestamp" in pod["metadata"] or pod["status"]["phase"] == "Succeeded"
+            for pod in self.namespace.pods()
+            if pod["spec"].get("nodeName") == node
         )
-        names = {_place(p)[1]: p["metadata"]["name"] for p in pods if _place(p)[0] == self.attempt}
-        return names if len(names) == REPLICAS else None
 
-    def _await_training(self):
-        """The pods, once their attempt has boosted a round of its own."""
-
-        def training():
-            if not (pods := self._pods()):
-                return self.namespace.status(self.name).get("phase") in ("Succeeded", "Failed")
-            try:
-                log = self.namespace.kubectl("logs", pods[0])
-            except CommandError:
-                return None
-            resumed = int(log.partition("Resuming after round ")[2].partition("\n")[0] or 0)
-            steps = [p.step or 0 for p in map(Progress.from_line, log.splitlines()) if p]
-            return pods if max(steps, default=0) > resumed else None
-
-        pods = self.namespace.wait_until(training, f"attempt {self.attempt} to train")
-        ended = self.namespace.status(self.name)["phase"] in ("Succeeded", "Failed")
-        return None if ended else pods
+    def sweep(self):
+        for name in self.rivals:
+            self.namespace.wait_for_phase(name, "Succeeded")
+        self.namespace.kubectl("delete", "dtj", "--all")
+        self.namespace.wait_until(lambda: not self.namespace.pods(), "the deleted jobs' pods to go")
 
 
-def _place(pod):
-    return tuple(
-        int(pod["metadata"]["labels"][f"disttrain.dev/{key}"]) for key in ("attempt", "rank")
-    )
+def run_chaos(namespace, folder, plan):
+    """How many faults of each kind were dealt."""
+    cluster, numbers = namespace.cluster, itertools.count(1)
 
+    def lane():
+        while not (weather.done() or chaos.failed.is_set()):
+            name = f"chaos-{next(numbers)}"
+            chaos.torment_job(name, plan.job_hand, random.Random(f"{plan.seed} {name}"))
 
-def run_chaos(namespace, folder, faults, seed, hand=(*HAND, EARLY)):
-    """How many faults of each kind were dealt, and the seconds from each eviction to training."""
-    draws, dealt, recoveries = random.Random(seed), Counter(), []
-    frame = samples.people(60_000)
-    params = {"eta": 0.02, "subsample": 0.8, "colsample_bytree": 0.8}
-    data = {"label": "bought", "features": samples.FEATURES, "validationFraction": 0.1}
-    options = {"params": params, "rounds": ROUNDS_PER_FAULT * (len(hand) + 1), **data}
-    with oss_for(namespace, folder) as (oss, bucket):
-        train = samples.saved(frame, bucket / "train.parquet")
-        run_job(samples.job(train, folder / "undisturbed", replicas=1, **options))
-        expected = samples.scores(load_model(folder / "undisturbed"), frame[:5000])
-        number = 0
-        while dealt.total() < faults:
-            name = f"chaos-{(number := number + 1)}"
-            spec = samples.job("oss://bucket/train.parquet", f"oss://bucket/{name}", **options)
-            spec |= CREDENTIALS | {"replicas": REPLICAS, "runPolicy": {"stallTimeoutSeconds": 8}}
-            namespace.apply(job(name, **spec))
-            victim = Victim(namespace, oss, name, draws)
-            for fault in draws.sample(hand, len(hand)):
-                if not victim.deal(fault):
-                    break
-                dealt[fault] += 1
-                print(f"{name}: {fault}", flush=True)
-            status = namespace.wait_for_phase(name, "Succeeded")
-            assert status["attempt"] == victim.attempt, namespace.dump()
-            crashes = [entry["reason"] for entry in status["history"] if entry["fault"] == "Crash"]
-            assert status.get("failures", 0) <= sum(f in hand for f in HAND[3:6]), crashes
-            found = samples.scores(load_model(bucket / name), frame[:5000])
-            np.testing.assert_array_equal(found, expected)
-            last = [(victim.attempt, rank) for rank in range(REPLICAS)]
-            namespace.wait_until(
-                lambda name=name, last=last: sorted(map(_place, namespace.pods(name))) == last,
-                "only the last attempt's pods to remain",
-            )
-            namespace.kubectl("delete", "dtj", name)
-            recoveries += victim.recoveries
-        namespace.wait_until(lambda: not namespace.pods(), "the deleted jobs' pods to go")
-    return dealt, recoveries
+    with (
+        oss_for(namespace, folder) as (oss, bucket),
+        cluster.slots(dict.fromkeys(cluster.nodes, SLOTS_PER_NODE)) as slot,
+        ThreadPoolExecutor(plan.lanes + 1) as pool,
+    ):
+        restarts = sum(fault != "storage" for fault in plan.job_hand)
+        recipe = Recipe(bucket, ROUNDS_PER_RESTART * (restarts + 2))
+        recipe.train_undisturbed()
+        chaos = Chaos(namespace, oss, recipe, slot)
+        weather = pool.submit(chaos.torment_cluster, plan)
+        try:
+            for future in as_completed([weather, *(pool.submit(lane) for _ in range(plan.lanes))]):
+                future.result()
+        except BaseException:
+            chaos.failed.set()
+            raise
+        chaos.sweep()
+        cluster.wait_for_operator()
+    return Counter(chaos.dealt)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=50)
+    parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with (
@@ -156,12 +160,8 @@ def main():
         cluster.namespace("chaos") as namespace,
         tempfile.TemporaryDirectory() as folder,
     ):
-        dealt, recoveries = run_chaos(namespace, Path(folder), options.faults, options.seed)
+        dealt = run_chaos(namespace, Path(folder), ChaosPlan(options.faults, options.seed))
     print(f"{dealt.total()} faults, and every job gave the undisturbed predictions: {dict(dealt)}")
-    print(
-        f"From an eviction to training again: median {statistics.median(recoveries):.1f} s,"
-        f" longest {max(recoveries):.1f} s, of {len(recoveries)}"
-    )
 
 
 if __name__ == "__main__":
