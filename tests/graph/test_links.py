@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss, recall_score, roc_auc_score
 
 from disttrain.errors import DataError
 from disttrain_worker.graph.gnn import scoring
+from disttrain_worker.graph.gnn.learned import LearnedVectors
 from disttrain_worker.graph.gnn.links import ranking, recommending, splitting
 from disttrain_worker.graph.gnn.links.steps import LinkSteps
 from disttrain_worker.graph.gnn.sampling import Neighbours
@@ -307,6 +308,14 @@ def test_links_are_turned_round_unless_the_graph_has_all_their_reverses(tmp_path
 
     section = {"edges": [forth, back | {"src": "dst", "dst": "src"}]}
     assert on_slices(2, section, work) == [turned] * 2
+
+
+def test_a_node_without_edges_starts_from_the_zeros_of_a_new_one(tmp_path):
+    section = plain(tmp_path, {"id": range(30)}, {"src": [0, 25], "dst": [12, 0]})
+    for vectors in on_slices(
+        2, section, lambda own: LearnedVectors.drawn(in_parts(own), "node", 4)
+    ):
+        assert np.flatnonzero(vectors.values.any(1)).tolist() == [0, 12, 25]
 
 
 def test_a_large_graph_is_ranked_among_the_same_sample_on_any_ranks(tmp_path, monkeypatch):

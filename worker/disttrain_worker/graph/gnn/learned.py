@@ -34,8 +34,12 @@ class LearnedVectors(nn.Module):
 
     @classmethod
     def drawn(cls, graph: PartitionedGraph, name: str, width: int) -> Self:
-        """All ranks call this together, with the same seed in PyTorch."""
+        """All ranks call this together, with the same seed in PyTorch.
+
+        A node without edges starts from zeros, as a new one does: training may never reach it.
+        """
         values = torch.randn(graph.ranges(name).total, width).mul_(_FIRST_SPREAD)
+        values[torch.from_numpy(_isolated_rows(graph, name))] = 0
         return cls(values, _packed(_all_ids(graph, name)))
 
     def move_to(self, graph: PartitionedGraph, name: str) -> None:
@@ -92,6 +96,15 @@ def _everywhere(gang: Communicator, rows: Ints) -> Ints:
     pieces = gang.all_to_all_bytes([rows.reshape(-1).view(np.uint8)] * gang.world_size)
     joined = np.concatenate([np.frombuffer(piece, rows.dtype) for piece in pieces])
     return joined.reshape(-1, *rows.shape[1:])
+
+
+def _isolated_rows(graph: PartitionedGraph, name: str) -> Ints:
+    nodes = graph.ranges(name)
+    degrees = np.zeros(nodes.count, np.int64)
+    for relation, edges in graph.edges.items():
+        for end, kind in zip(("src", "dst"), relation[::2], strict=True):
+            degrees += nodes.add(edges[end], None) if kind == name else 0
+    return _everywhere(graph.gang, graph.nodes[name]["row"][degrees == 0])
 
 
 def _all_ids(graph: PartitionedGraph, name: str) -> pa.Array:
