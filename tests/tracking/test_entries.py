@@ -43,6 +43,19 @@ def test_only_secrets_are_hidden():
 
 
 @pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("https://t0ken@example.com/a@b", "https://example.com/a@b"),
+        ("https://example.com/a?v=2&sig=a%2Fb&sp=r", "https://example.com/a?v=2&sig=***&sp=r"),
+        ("https://example.com/a?X-Amz-Signature=ab", "https://example.com/a?X-Amz-Signature=***"),
+        ("https://example.com?to=me@example.com", "https://example.com?to=me@example.com"),
+    ],
+)
+def test_an_address_loses_its_token_or_signature(address, shown):
+    assert entries.without_secrets({"weights": address}) == {"weights": shown}
+
+
+@pytest.mark.parametrize(
     ("login", "host"), [("me:p@s/s@", "host/a"), ("mlflow:mlflow@", "mlflow.example"), ("", "h:5")]
 )
 def test_the_link_has_no_login(login, host):

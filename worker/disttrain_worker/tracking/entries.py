@@ -25,10 +25,18 @@ _MAX_LOCATIONS = 20  # of an input, whose description holds 64 KiB
 _DENSE_REPORTS = 1000
 _CURVE_UNITS = ("round", "epoch", "step")
 _SECRET_KEY = re.compile(
-    r"passw(or)?d|passphrase|secret|credential|authorization|(token|(api|access|private).?key)$",
+    r"passw(or)?d|passphrase|secret|credential|authorization"
+    r"|(token|(api|access|account|private).?key|connection.?string)$",
     re.IGNORECASE,
 )
-_LOGIN_IN_ADDRESS = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@")
+# On the web a token may stand alone before the @. In Azure's locations, that is a container.
+_LOGIN_IN_ADDRESS = re.compile(
+    r"(?<=://)[^/\s:@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s?]*@"
+)
+# As in a presigned address.
+_KEY_IN_QUERY = re.compile(
+    r"([?&][\w-]*(?:sig|signature|token|key|password|secret|credential)=)[^&\s]+", re.IGNORECASE
+)
 
 
 class Point(NamedTuple):
@@ -57,7 +65,7 @@ def key_for(name: str) -> str:
 
 
 def without_secrets(value: Any, key: str = "") -> Any:
-    """A JSON value without the logins in its addresses, or what is under keys like `password`."""
+    """A JSON value without the keys in its addresses, or what is under keys like `password`."""
     if isinstance(value, Mapping):
         is_secret = _SECRET_KEY.search(key)
         return {name: without_secrets(v, key if is_secret else name) for name, v in value.items()}
@@ -65,7 +73,9 @@ def without_secrets(value: Any, key: str = "") -> Any:
         return [without_secrets(item, key) for item in value]
     if _SECRET_KEY.search(key):
         return HIDDEN
-    return _LOGIN_IN_ADDRESS.sub("", value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return _KEY_IN_QUERY.sub(rf"\1{HIDDEN}", _LOGIN_IN_ADDRESS.sub("", value))
+    return value
 
 
 def tags_of(env: RankEnvironment) -> dict[str, str]:
