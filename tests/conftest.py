@@ -8,7 +8,7 @@ from hypothesis import settings
 from disttrain.environment import thread_variables
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
 # Before any library loads. On a busy machine, OpenMP's threads spin while they wait for each other.
 os.environ.update(thread_variables(1))
 

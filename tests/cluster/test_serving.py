@@ -72,5 +72,5 @@ def test_adult_is_registered_and_served(cluster, namespace, public_data, tmp_pat
     file = model.export("onnx", tmp_path / "income.onnx")
     inputs = pickle.dumps(feed(open_session(file), pa.Table.from_pylist(rows)))
     command = [install(tmp_path / "onnx", "onnxruntime") / "python", "-I", "-c", ONNX_SERVER, file]
-    outputs = subprocess.run(command, input=inputs, stdout=subprocess.PIPE, check=True).stdout
+    outputs = subprocess.check_output(command, input=inputs)
     assert_answers(pickle.loads(outputs), expected, exact=False)

@@ -13,6 +13,7 @@ from disttrain import ExportError, OutputError, SpecError, load_model
 from disttrain_worker.export import FORMATS
 from disttrain_worker.export.probe import probe_rows
 from disttrain_worker.features.encoding import encode
+from tests.support.marks import slow_cases
 from tests.support.samples import FEATURES, job, people, saved, trained
 
 DONE = Path(__file__).parents[1] / "released/0.1.0/done"
@@ -78,7 +79,7 @@ def test_a_wrong_label_is_refused_although_the_probabilities_are_right(model, ex
         export(model, tmp_path / "out", first_class)
 
 
-@pytest.mark.parametrize("scale", [1e-7, 300_000])
+@pytest.mark.parametrize("scale", [300_000, *slow_cases(1e-7)])
 def test_a_regression_is_checked_relative_to_its_size(export, tmp_path, scale):
     rows = people(200).eval(f"y = (amount - 1) * {scale}")
     params = {"gamma": 0, "min_child_weight": 0}

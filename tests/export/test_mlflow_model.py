@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from disttrain import OutputError, load_model
-from tests.support import mlflow_server  # noqa: F401 (it switches MLflow's telemetry off)
+from tests.support.environments import environment, run_python
 from tests.support.mlflow_serving import assert_served, linked_environment, records_of, serving
 from tests.support.networks import mlp
 from tests.support.samples import FEATURES, job, people, saved, trained
@@ -31,6 +31,13 @@ def customers(rows, seed):
     for name in ("age", "shop", "member", "joined", "seen"):
         frame.loc[random.random(rows) < 0.1, name] = None
     return frame.replace({"town": {"town b": "東京"}})
+
+
+def raw_rows(count):
+    frame = customers(count, 1).replace("town a", "a new town")
+    rows = records_of(frame.assign(joined=frame.joined.map(str, na_action="ignore")))
+    rows[0] |= {"age": 37.5, "shop": 7, "a column of no interest": [1]}
+    return rows
 
 
 @pytest.fixture(scope="module")
@@ -66,11 +73,10 @@ def answers(path, request=None):
     return json.loads(invocations(body, "application/json", model, schema).response)["predictions"]
 
 
+@pytest.mark.slow
 def test_the_server_answers_raw_rows_with_only_its_requirements(exported, post):
     """In one test, since each test process would otherwise start a server."""
-    (model, path), frame = exported, customers(60, 1).replace("town a", "a new town")
-    rows = records_of(frame.assign(joined=frame.joined.map(str, na_action="ignore")))
-    rows[0] |= {"age": 37.5, "shop": 7, "a column of no interest": [1]}
+    (model, path), rows = exported, raw_rows(60)
     expected = model.predict(rows)
     assert (expected.prediction != np.where(expected.probability_yes > 0.5, "yes", "no")).any()
     assert_served(post(json={"dataframe_records": rows}), expected)
@@ -94,6 +100,23 @@ def test_the_server_answers_raw_rows_with_only_its_requirements(exported, post):
     assert_served(post(json=example), model.predict(pd.DataFrame(**example["dataframe_split"])))
 
 
+HANDLER = """
+import importlib.util, sys
+from mlflow.pyfunc import load_model, scoring_server
+assert not importlib.util.find_spec("disttrain")
+model = load_model(sys.argv[1])
+schema = model.metadata.get_input_schema()
+print(scoring_server.invocations(sys.argv[2], "application/json", model, schema).response)
+"""
+
+
+def test_the_servers_handler_needs_only_the_requirements(exported, tmp_path):
+    (model, path), rows = exported, raw_rows(30)
+    libraries = environment(tmp_path, (path / "requirements.txt").read_text().splitlines())
+    answer = run_python(libraries, HANDLER, path, json.dumps({"dataframe_records": rows}))
+    assert json.loads(answer)["predictions"] == model.predict(rows).to_dict("records")
+
+
 def test_a_frame_keeps_its_types_and_its_index(exported):
     (model, path), frame = exported, customers(60, 2).set_axis(range(60, 0, -1))
     for rows in frame, frame.astype({"age": float, "shop": float, "town": "category"}):
@@ -112,6 +135,7 @@ def test_the_signature_names_the_columns_and_the_answers(exported):
     ]
 
 
+@pytest.mark.slow
 def test_it_replaces_only_an_earlier_export(exported, tmp_path, monkeypatch):
     for name in ("uv.lock", "pyproject.toml", "MLmodel"):
         (tmp_path / name).write_text("")
@@ -125,6 +149,7 @@ def test_it_replaces_only_an_earlier_export(exported, tmp_path, monkeypatch):
     assert not (path / "uv.lock").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", [job, mlp])
 def test_a_table_of_every_type(tmp_path, learner):
     pq.write_table(table := typed_table(400, MORE_TYPES), file := tmp_path / "t.parquet")
@@ -136,6 +161,7 @@ def test_a_table_of_every_type(tmp_path, learner):
     assert ("torch==" in (path / "requirements.txt").read_text()) == (learner is mlp)
 
 
+@pytest.mark.slow
 def test_sparse_rows_in_json(tmp_path):
     lines = [f"{k % 3 + k % 2} 1:{k % 3} {5 + k % 2}:1" for k in range(90)]
     (file := tmp_path / "t.libsvm").write_text("\n".join(lines))

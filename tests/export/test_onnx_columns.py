@@ -18,6 +18,7 @@ from disttrain_worker.features.encoding import Feature
 from disttrain_worker.features.labels import Target
 from disttrain_worker.features.rescaling import Rescaling
 from disttrain_worker.features.signature import Signature
+from tests.support.marks import slow_cases
 from tests.support.networks import mlp
 from tests.support.onnx_files import assert_answers, assert_exports, feed, open_session
 from tests.support.samples import job, saved, trained
@@ -82,7 +83,12 @@ def test_numbers_as_categories(categories, values):
 
 
 @pytest.mark.parametrize(
-    "zone", [None, "UTC", "+05:45", "America/New_York", "Australia/Lord_Howe", "Africa/Casablanca"]
+    "zone",
+    [
+        None,
+        "America/New_York",
+        *slow_cases("UTC", "+05:45", "Australia/Lord_Howe", "Africa/Casablanca"),
+    ],
 )
 def test_times_across_the_centuries_and_the_clocks_changes(zone):
     far = np.random.default_rng(0).integers(-62 * 10**15, 253 * 10**15, 1000)
@@ -137,7 +143,7 @@ def test_numbers_that_float32_would_merge(kind, knots):
     assert_encodes(pa.array([*values, 0, None], kind), kind="number", rescalings=rescalings)
 
 
-@pytest.mark.parametrize("learner", [job, mlp])
+@pytest.mark.parametrize("learner", [job, *slow_cases(mlp)])
 def test_a_table_of_every_type(tmp_path, learner):
     pq.write_table(table := typed_table(400, MORE_TYPES), path := tmp_path / "t.parquet")
     model, _ = trained(learner(path, tmp_path / "m", replicas=1, label="y", categorical=["code"]))
@@ -150,7 +156,7 @@ def test_a_table_of_every_type(tmp_path, learner):
     assert session.run(None, empty)[0].shape == (0,)
 
 
-@pytest.mark.parametrize(("learner", "last"), [(job, 20_000), (mlp, 40)])
+@pytest.mark.parametrize(("learner", "last"), [(job, 20_000), *slow_cases((mlp, 40))])
 def test_sparse_rows(tmp_path, learner, last):
     """An index that is absent differs from one that holds 0, and one needs rescaling."""
     random, rows, lines = np.random.default_rng(0), [], []

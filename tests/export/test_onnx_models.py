@@ -2,8 +2,6 @@
 
 import json
 import pickle
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +11,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xgboost
+from click.testing import CliRunner
 
 from disttrain import SpecError, load_model
+from disttrain.cli import main
+from disttrain.environment import CLAIMS_VARIABLE
 from disttrain.job.xgboost_params import LOG_LINKED, OBJECTIVES
 from disttrain_worker.boosting.model_files import signed
 from disttrain_worker.features.encoding import Feature
 from disttrain_worker.features.labels import Target
 from disttrain_worker.features.signature import Signature
 from tests.support.environments import environment, run_python
+from tests.support.marks import slow_cases
 from tests.support.networks import mlp
 from tests.support.onnx_files import assert_answers, assert_exports, feed, open_session
 from tests.support.samples import FEATURES, job, people, saved, trained
@@ -49,7 +51,20 @@ def booster(table, folder, label, spec=(), task=(), **options):
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
-def test_every_objective(table, tmp_path, objective):
+def test_every_objective(tmp_path, objective):
+    rows, family = people(200), objective.partition(":")[0]
+    label = rows.amount / rows.amount.max() if family == "reg" else rows.age // 45
+    params = {"objective": objective, "min_child_weight": 0}
+    params |= {"num_class": 3} if family == "multi" else {}
+    params |= {"quantile_alpha": 0.8} if "quantile" in objective else {}
+    matrix = xgboost.DMatrix(rows[["age", "score"]], label)
+    xgboost.train(params, matrix, 4).save_model(tmp_path / "m.ubj")
+    assert_exports(load_model(tmp_path / "m.ubj"), NEW_ROWS, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_a_job_of_every_objective(table, tmp_path, objective):
     family = objective.partition(":")[0]
     label = LABELS.get(objective, LABELS.get(family, "price"))
     params = {"objective": objective} | ({"quantile_alpha": 0.8} if "quant" in objective else {})
@@ -64,29 +79,30 @@ def test_every_objective(table, tmp_path, objective):
 
 DART = {"booster": "dart", "rate_drop": 0.3}
 TUNE = {"trials": 3, "folds": 2}
+QUICK_KINDS = {
+    "class weights": ("tier", {"classWeight": "balanced"}),
+    "quantiles": ("price", {"task": {"quantiles": [0.1, 0.4, 0.45, 0.9]}}),
+}
 KINDS = {
     "dart": ("price", {"params": DART}),
     "dart of classes": ("tier", {"params": DART}),
     "forest": ("tier", {"params": {"num_parallel_tree": 3, "subsample": 0.7}}),
     "pruned": ("price", {"params": {"gamma": 1e11}}),
-    "class weights": ("tier", {"classWeight": "balanced"}),
     "boolean classes": ("paid", {"classWeight": "balanced"}),
     "numbers as classes": ("grade", {"categorical": ["grade"]}),
-    "quantiles": ("price", {"task": {"quantiles": [0.1, 0.4, 0.45, 0.9]}}),
     "blend": ("bought", {"spec": {"tune": TUNE}, "validationFraction": 0.2}),
     "default": ("bought", {"spec": {"xgboost": {}}}),
 }
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(k, marks=[pytest.mark.slow] * (k in ("blend", "default"))) for k in KINDS]
-)
+@pytest.mark.parametrize("kind", [*QUICK_KINDS, *slow_cases(*KINDS)])
 def test_every_kind_of_booster(table, tmp_path, kind):
-    label, options = KINDS[kind]
+    label, options = (QUICK_KINDS | KINDS)[kind]
     model = booster(table, tmp_path, label, **options)
     assert_exports(model, NEW_ROWS, tmp_path, exact=not model.classes)
 
 
+@pytest.mark.slow
 def test_a_continued_model_with_new_categories(table, tmp_path):
     booster(table, tmp_path / "first", "price")
     later = pd.read_parquet(table)
@@ -97,7 +113,9 @@ def test_a_continued_model_with_new_categories(table, tmp_path):
     assert_exports(model, NEW_ROWS, tmp_path, exact=True)
 
 
-@pytest.mark.parametrize("params", [{}, {"objective": "multi:softprob", "num_class": 2}])
+@pytest.mark.parametrize(
+    "params", [{}, *slow_cases({"objective": "multi:softprob", "num_class": 2})]
+)
 def test_the_saved_threshold_decides(table, tmp_path, params):
     model = booster(table, tmp_path, "bought", {"threshold": {"value": 0.2}}, params=params)
     session = assert_exports(model, NEW_ROWS, tmp_path)
@@ -108,12 +126,13 @@ def test_the_saved_threshold_decides(table, tmp_path, params):
     assert json.loads(metadata["classes"]) == ["no", "yes"] and metadata["threshold"] == "0.2"
 
 
-@pytest.mark.parametrize("label", ["bought", "tier", "price"])
+@pytest.mark.parametrize("label", ["bought", *slow_cases("tier", "price")])
 def test_the_mlp(table, tmp_path, label):
     spec = mlp(table, tmp_path / "m", replicas=1, label=label, features=FEATURES)
     assert_exports(trained(spec)[0], NEW_ROWS, tmp_path)
 
 
+@pytest.mark.slow
 def test_thousands_of_trees_add_up_to_the_same_bits_for_any_number_of_rows(tmp_path):
     rows = people(200)[["age", "score", "amount"]]
     matrix = xgboost.DMatrix(rows[["age", "score"]], rows.amount * 300_000)
@@ -196,16 +215,15 @@ def test_a_gnn_is_refused(tmp_path):
 
 def test_the_command(tmp_path):
     def export(path):
-        words = ["export", "pvc://done/booster", "--claims", RELEASED, "--format", "onnx"]
-        command = [sys.executable, "-m", "disttrain", *words, "--to", path]
-        return subprocess.run(command, capture_output=True, text=True)
+        words = ["export", "pvc://done/booster", "--claims", str(RELEASED), "--format", "onnx"]
+        return CliRunner().invoke(main, [*words, "--to", str(path)], env={CLAIMS_VARIABLE: None})
 
     done = export(path := tmp_path / "new/model.onnx")
-    assert (done.returncode, done.stdout, done.stderr) == (0, f"{path}\n", "")
+    assert (done.exit_code, done.stdout, done.stderr) == (0, f"{path}\n", "")
     outputs = [each.name for each in open_session(path).get_outputs()]
     assert outputs == ["prediction", "probabilities"]
     refused = export(tmp_path)
-    assert refused.returncode == 2 and refused.stderr.startswith(f"error: {tmp_path} exists")
+    assert refused.exit_code == 2 and refused.stderr.startswith(f"error: {tmp_path} exists")
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from scipy import sparse, special
 from disttrain.errors import DataError, SpecError
 from disttrain_worker.features.encoding import encode
 from disttrain_worker.prediction import load_model
+from tests.support.marks import slow_cases
 from tests.support.ranks import manifest, refusal, run_job
 from tests.support.samples import FEATURES, job, people, saved, trained
 
@@ -110,11 +111,17 @@ def small(table, output, params=(), **data):
     [
         ({}, {"label": "bought", "classWeight": "balanced"}, special.logit),
         ({}, {"label": "age", "features": ["seen", "score", "pair"]}, None),
-        ({"booster": "dart", "rate_drop": 0.5}, {"label": "amount"}, None),
-        ({"num_parallel_tree": 3, "subsample": 0.5}, {"label": "amount", "weight": "weight"}, None),
-        ({"objective": "count:poisson"}, {"label": "amount"}, np.log),
-        ({}, {"label": "grade", "group": "query"}, None),
-        ({}, {"label": "far"}, None),
+        *slow_cases(
+            ({"booster": "dart", "rate_drop": 0.5}, {"label": "amount"}, None),
+            (
+                {"num_parallel_tree": 3, "subsample": 0.5},
+                {"label": "amount", "weight": "weight"},
+                None,
+            ),
+            ({"objective": "count:poisson"}, {"label": "amount"}, np.log),
+            ({}, {"label": "grade", "group": "query"}, None),
+            ({}, {"label": "far"}, None),
+        ),
     ],
 )
 def test_contributions_are_shapley_values_that_add_up(tmp_path, table, params, data, margin):
@@ -127,6 +134,7 @@ def test_contributions_are_shapley_values_that_add_up(tmp_path, table, params, d
     pd.testing.assert_series_equal(sums, expected, check_names=False, rtol=0, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_covers_are_the_weights_of_all_ranks_rows(tmp_path, table):
     """So the baseline is the mean prediction, and each node's cover that of the rows in it."""
     frame = table[0]
@@ -140,6 +148,7 @@ def test_covers_are_the_weights_of_all_ranks_rows(tmp_path, table):
         np.testing.assert_array_equal(np.take(tree["sum_hessian"], weights.index), weights)
 
 
+@pytest.mark.slow
 def test_a_blend_and_its_continuation(tmp_path, table):
     frame = table[0]
     spec = small(table, tmp_path / "a", label="bought") | {"xgboost": {}, "replicas": 1}
@@ -175,6 +184,7 @@ def test_a_softmax_of_two_classes_gives_log_odds_too(tmp_path, table):
         np.testing.assert_allclose(special.expit(sums), model.predict(table[0])[column], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_quantiles_add_up_also_where_they_cross_and_after_their_correction(tmp_path, table):
     spec = small(table, tmp_path, label="amount") | {"replicas": 1}
     model, facts = trained(spec | {"xgboost": {"quantiles": [0.45, 0.6]}})
@@ -210,6 +220,7 @@ def test_a_sparse_model_has_a_column_for_each_index_that_it_uses(tmp_path):
     np.testing.assert_allclose(found.reason_1_contribution, expected[range(300), strongest], 1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_of_libsvm_data(tmp_path):
     matrix = sparse.random(300, 12, 0.4, "csr", np.float32, np.random.default_rng(0))
     rows = [dict(zip(row.indices.tolist(), row.data.tolist(), strict=True)) for row in matrix]

@@ -60,7 +60,7 @@ def run_python(libraries, program, *arguments):
     start = f"import sys; sys.path.append({str(libraries)!r})\n"
     command = [sys.executable, "-I", "-S", "-c", start + program, *map(str, arguments)]
     variables = {"AWS_EC2_METADATA_DISABLED": "true", "OMP_NUM_THREADS": "1", "LC_ALL": "C"}
-    variables["ORT_DISABLE_TELEMETRY"] = "1"
+    variables |= {"ORT_DISABLE_TELEMETRY": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
     done = subprocess.run(
         command, cwd=libraries.parent, env=variables, capture_output=True, text=True
     )

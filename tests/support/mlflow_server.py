@@ -24,8 +24,6 @@ import pytest
 from tests.support.programs import installed
 from tests.support.serving import InBackground
 
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-
 ROOT = Path(__file__).parents[2]
 USER, PASSWORD = "admin", "only-for-these-tests"
 KEYS = {"MLFLOW_TRACKING_USERNAME": USER, "MLFLOW_TRACKING_PASSWORD": PASSWORD}

@@ -13,6 +13,7 @@ import disttrain
 from disttrain.reports import Ending
 from tests.support import samples
 from tests.support.graphs import shop
+from tests.support.marks import slow_cases
 from tests.support.mlflow_server import PASSWORD, USER
 from tests.support.ranks import Attempt, manifest, refusal, run_job, wait_until
 from tests.support.samples import FEATURES, people
@@ -54,6 +55,7 @@ def validation_curve(about, unit, metric):
     return list(zip(about["history"][unit], about["history"]["validation"][metric], strict=True))
 
 
+@pytest.mark.slow
 def test_fit_logs_one_run_and_registers_the_model(client, mlflow_address, name, tmp_path):
     from mlflow.pyfunc import load_model
 
@@ -89,6 +91,7 @@ def test_fit_logs_one_run_and_registers_the_model(client, mlflow_address, name, 
     pd.testing.assert_frame_equal(registered.predict(frame), result.model.predict(frame))
 
 
+@pytest.mark.slow
 def test_a_search_is_one_run_with_its_trials(client, variables, name, table, tmp_path):
     tune = {"trials": 3, "folds": 1, "metric": "auc", "space": {"max_depth": [1, 2, 4]}}
     run_job(spec := job(table, name, register=False, tune=tune), env=variables)
@@ -100,6 +103,7 @@ def test_a_search_is_one_run_with_its_trials(client, variables, name, table, tmp
     assert run.data.params["rounds"] == str(about["rounds"]) and not versions(client, run)
 
 
+@pytest.mark.slow
 def test_a_network_is_tracked_and_registered(client, variables, name, table):
     spec = job(table, name, xgboost=None, torch={"model": "mlp", "hidden": [4], "epochs": 3})
     run_job(spec, env=variables)
@@ -109,6 +113,7 @@ def test_a_network_is_tracked_and_registered(client, variables, name, table):
     assert run.data.params["hidden"] == "[4]" and len(versions(client, run)) == 1
 
 
+@pytest.mark.slow
 def test_a_gnn_is_tracked(client, variables, name, tmp_path):
     task, tracking = {"hidden": 4, "fanout": [2], "epochs": 2}, {"mlflow": {}}
     spec = {"graph": shop(tmp_path, users=60), "gnn": task, "output": tmp_path / "out"}
@@ -120,6 +125,7 @@ def test_a_gnn_is_tracked(client, variables, name, tmp_path):
     assert run.info.status == "FINISHED" and about["tracking"]["complete"]
 
 
+@pytest.mark.slow
 def test_a_restart_on_other_ranks_goes_on_in_the_same_run(client, variables, name, table):
     spec, job_id = job(table, name, register=False), uuid.uuid4().hex
     spec["xgboost"] |= {"rounds": 100_000, "params": {"max_depth": 1}}
@@ -143,12 +149,19 @@ def test_a_restart_on_other_ranks_goes_on_in_the_same_run(client, variables, nam
     assert (run.data.tags["disttrain.attempt"], run.data.tags["disttrain.replicas"]) == ("2", "1")
 
 
+DEATHS = ["runs/create", "validation_auc", "/MLmodel", "registered-models/create"]
+DEATHS += ["model-versions/create", "FINISHED"]
+
+
+@pytest.mark.parametrize(
+    ("deaths", "publisher"), [(["model-versions/create"], 1), *slow_cases((DEATHS, 2))]
+)
 def test_the_model_is_registered_once_wherever_an_attempt_dies(
-    client, proxy, variables, name, table
+    client, proxy, variables, name, table, deaths, publisher
 ):
+    from mlflow.pyfunc import load_model
+
     spec, job_id = job(table, name, replicas=1), uuid.uuid4().hex
-    deaths = ["runs/create", "validation_auc", "/MLmodel", "registered-models/create"]
-    deaths += ["model-versions/create", "FINISHED"]
     for number, last in enumerate(deaths, 1):
         with Attempt(spec, job_id=job_id, number=number, env=variables) as attempt:
 
@@ -165,15 +178,34 @@ def test_the_model_is_registered_once_wherever_an_attempt_dies(
     assert run.info.status == "FINISHED" and len(run.inputs.dataset_inputs) == 1
     assert curve(client, run, "validation_auc") == [(0, about["metrics"]["validation"]["auc"])]
     assert len(curve(client, run, "curves/validation_logloss")) == 8
-    assert about["attempt"] == 2 and about["tracking"]["modelUri"] == f"models:/{name}/1"
+    assert about["attempt"] == publisher and about["tracking"]["modelUri"] == f"models:/{name}/1"
+    registered, frame = load_model(about["tracking"]["modelUri"]), people(20)
+    expected = disttrain.load_model(spec["output"]).predict(frame)
+    pd.testing.assert_frame_equal(registered.predict(frame), expected)
 
     proxy.state = "down"
     with Attempt(spec, job_id=job_id, number=9, env=variables).start() as late:
         assert late.wait()[0].result.tracking.complete
 
 
+@pytest.mark.slow
+def test_a_request_whose_answer_is_lost_adds_nothing_twice(client, proxy, variables, name, table):
+    """The server has done it, but a gateway drops the answer."""
+    to_lose = {"runs/create", "model-versions/create"}
+
+    def lose_once(path, _):
+        if (call := path.partition("/mlflow/")[2]) in to_lose:
+            to_lose.remove(call)
+            raise ConnectionError
+
+    proxy.after = lose_once
+    run_job(spec := job(table, name, replicas=1), env=variables)
+    assert [version.version for version in versions(client, only_run(client, name))] == ["1"]
+    assert manifest(spec["output"])["tracking"]["complete"] and not to_lose
+
+
 def test_a_model_that_fails_the_gate_is_logged_but_not_registered(client, variables, name, table):
-    spec = job(table, name, qualityGate={"metric": "auc", "atLeast": 0.9999})
+    spec = job(table, name, replicas=1, qualityGate={"metric": "auc", "atLeast": 0.9999})
     message = refusal(spec, env=variables)
     run = only_run(client, name)
     assert run.info.status == "FAILED" and 0.5 < run.data.metrics["validation_auc"] < 0.9999
@@ -181,6 +213,7 @@ def test_a_model_that_fails_the_gate_is_logged_but_not_registered(client, variab
     assert name not in [model.name for model in client.search_registered_models()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["FAILED", "KILLED"])
 def test_a_rank_that_ends_early_says_so(client, variables, name, table, ending):
     spec = waiting(table, name, crash=ending == "FAILED")
@@ -206,6 +239,7 @@ def test_a_wrong_address_or_key_shows_before_training(proxy, variables, name, ta
     assert message == f"MLflow at http://{place} cannot be used: Connection refused"
 
 
+@pytest.mark.slow
 def test_keys_that_may_not_add_a_version_show_before_training(
     client, mlflow_address, variables, name, table
 ):
@@ -219,7 +253,7 @@ def test_keys_that_may_not_add_a_version_show_before_training(
     assert "(HTTP 403)" in refusal(job(table, name, replicas=1), env=variables | keys)
 
 
-@pytest.mark.parametrize("outage", ["down", "hung"])
+@pytest.mark.parametrize("outage", ["down", *slow_cases("hung")])
 def test_an_outage_costs_neither_a_restart_nor_the_model(
     client, proxy, variables, name, table, outage
 ):
