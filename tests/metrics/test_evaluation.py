@@ -39,7 +39,7 @@ SHAPES = {
 @given(
     seed=st.integers(0, 1000),
     rows=st.sampled_from([2, 7, 300, 60_000]),
-    ranks=st.integers(1, 5),
+    ranks=st.integers(1, 8),
     rarity=st.sampled_from([0.5, 0.001]),
     shape=st.sampled_from(sorted(SHAPES)),
     order=st.sampled_from(["label", "score", "none"]),
@@ -66,9 +66,9 @@ def test_traffic_for_auc_does_not_grow_with_the_rows():
     class Counting(Alone):
         values = 0
 
-        def sum(self, values):
-            self.values += values.size
-            return values
+        def sum_and_max(self, summed, maximised):
+            self.values += summed.size
+            return summed, maximised
 
     def traffic(rows):
         random, reducer = np.random.default_rng(0), Counting()
@@ -177,6 +177,9 @@ def test_parts_are_measured_as_if_each_were_alone_in_no_more_exchanges(classes):
         def sum(self, values):
             self.exchanges += 1
             return values
+
+        def sum_and_max(self, summed, maximised):
+            return self.sum(summed), maximised
 
     truth, whole, divided = Labels(label, weight), Counting(), Counting()
     Evaluator(whole)(names, truth, scores)

@@ -1,6 +1,8 @@
-"""The all-to-all, announcements and shared errors, among threads on real sockets."""
+"""Reductions, the all-to-all, announcements and shared errors, among threads on real sockets."""
 
+import json
 import socket
+from collections import Counter
 from threading import Barrier
 
 import numpy as np
@@ -8,10 +10,63 @@ import pytest
 
 from disttrain.errors import DataError, SpecError
 from disttrain_worker.collectives import fail_together
+from disttrain_worker.features.vocabulary import total_counts
 from disttrain_worker.runtime import rendezvous
 from disttrain_worker.runtime.communicator import BUFFER_BYTES
+from disttrain_worker.runtime.pairwise import steps_of
 from disttrain_worker.runtime.watchdog import Interrupted
 from tests.support.threads import on_ranks
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 6, 8, 13])
+def test_all_ranks_get_the_same_bits_from_a_reduction(ranks):
+    random = np.random.default_rng(0)
+    floats = random.normal(size=(ranks, 3, 500)) * 10.0 ** random.integers(-9, 9, (ranks, 1, 1))
+    keys = random.integers(0, 2**64, (ranks, 7), np.uint64)
+    flags, zeros = random.random((ranks, 5)) < 0.2, random.choice([0.0, -0.0], (ranks, 9))
+
+    def work(gang):
+        at = gang.rank
+        return [
+            *gang.sum_and_max(floats[at].T, keys[at]),
+            *gang.sum_and_max(np.empty((0, 2)), flags[at]),
+            gang.max(zeros[at]),
+            gang.sum_counts(at),
+        ]
+
+    first, *others = on_ranks(ranks, work)
+    expected = [floats.sum(axis=0).T, keys.max(axis=0), np.empty((0, 2)), flags.any(axis=0)]
+    expected += [np.zeros(9), np.arange(ranks).sum()]
+    np.testing.assert_allclose(first[0], expected[0], rtol=1e-9, strict=True)
+    for found, wanted in zip(first[1:], expected[1:], strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+    for other in others:
+        assert [each.tobytes() for each in other] == [each.tobytes() for each in first]
+
+
+def test_ranks_swap_more_than_their_sockets_hold():
+    values = np.arange(BUFFER_BYTES // 2)
+    assert all(on_ranks(3, lambda gang: (gang.sum(values) == 3 * values).all()))
+
+
+@pytest.mark.parametrize(("ranks", "hops"), [(8, 3), (12, 5), (512, 9), (1023, 11)])
+def test_the_hops_of_a_reduction_grow_with_the_logarithm_of_the_ranks(ranks, hops):
+    assert max(len(steps_of(rank, ranks)) for rank in (0, 1, ranks - 1)) == hops
+
+
+def test_arrays_of_different_sizes_are_not_added():
+    with pytest.raises(RuntimeError, match="different sizes"):
+        on_ranks(2, lambda gang: gang.sum(np.ones(2 + gang.rank)))
+
+
+def test_a_rank_that_leaves_a_reduction_is_named():
+    def work(gang):
+        gang.sum_counts(1)
+        if gang.rank == 2:
+            with pytest.raises(Interrupted, match="rank 3 was lost"):
+                gang.sum_counts(1)
+
+    on_ranks(4, work)
 
 
 @pytest.mark.parametrize(("ranks", "most"), [(1, 9), (3, BUFFER_BYTES // 2), (12, 3)])
@@ -88,6 +143,25 @@ def test_announcements_wait_for_a_rank_that_is_far_behind():
 def test_waiting_for_an_announcement_ends_with_rank_0():
     with pytest.raises(Interrupted, match="rank 0 was lost"):
         on_ranks(2, lambda gang: gang.rank and gang.announce(0))
+
+
+@pytest.mark.parametrize(
+    ("most", "expected"), [(4, {"all": 10, "0": 2, "1": 2, "2": 1}), (3, None)]
+)
+def test_counts_of_names_are_added_up_unless_they_are_too_many(most, expected):
+    def work(gang):
+        return total_counts(Counter({"all": gang.rank, str(gang.rank % 3): 1}), most, gang)
+
+    assert on_ranks(5, work) == [expected] * 5
+    one_gives_up = on_ranks(3, lambda g: total_counts(None if g.rank == 1 else Counter("a"), 9, g))
+    assert one_gives_up == [None] * 3
+
+
+def test_rank_0_sends_each_rank_the_names_once(monkeypatch):
+    names, sizes, send = Counter(map(str, range(1000))), [], rendezvous.send_message
+    monkeypatch.setattr(rendezvous, "send_message", lambda *a: (sizes.append(len(a[1])), send(*a)))
+    on_ranks(6, lambda gang: total_counts(names, 1000, gang))
+    assert sizes == [len(json.dumps(names))] * 10
 
 
 def test_all_ranks_raise_the_lowest_ranks_error():

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 from threading import Barrier, BrokenBarrierError
 
 import pyarrow as pa
@@ -24,6 +25,9 @@ class _Peers:
 
     def broadcast(self, value):
         return self.allgather(value)[0]
+
+    def merge(self, value, combine):
+        return json.loads(json.dumps(reduce(combine, self.allgather(value))))
 
 
 def open_shards(source, ranks=1, **options):

@@ -19,7 +19,8 @@ def on_ranks(count, work):
         try:
             return work(gang)
         finally:  # as when a process ends
-            for sockets in (links[rank].data, links[rank].announcements, links[rank].mesh):
+            own = links[rank]
+            for sockets in (own.data, own.announcements, own.partners, own.mesh):
                 for link in sockets.values():
                     link.close()
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from disttrain.errors import JobError
 
 Number = TypeVar("Number", bound=np.generic)
+OtherNumber = TypeVar("OtherNumber", bound=np.generic)
 
 
 class Reducer(Protocol):
@@ -18,6 +19,11 @@ class Reducer(Protocol):
     def sum(self, values: NDArray[Number]) -> NDArray[Number]: ...
 
     def max(self, values: NDArray[Number]) -> NDArray[Number]: ...
+
+    def sum_and_max(
+        self, summed: NDArray[Number], maximised: NDArray[OtherNumber]
+    ) -> tuple[NDArray[Number], NDArray[OtherNumber]]:
+        """Both, in the time of one."""
 
 
 class Peers(Protocol):
@@ -35,6 +41,13 @@ class Peers(Protocol):
     def broadcast(self, value: Any) -> Any:
         """Rank 0's value."""
 
+    def merge(self, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+        """The ranks' values, combined in rank order.
+
+        For large values: only the result goes back to the ranks, whereas the bytes of an
+        `allgather` grow with the square of their number.
+        """
+
 
 class Alone:
     """The peers of a process that works by itself."""
@@ -48,11 +61,19 @@ class Alone:
     def broadcast(self, value: Any) -> Any:
         return value
 
+    def merge(self, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+        return value
+
     def sum(self, values: NDArray[Number]) -> NDArray[Number]:
         return values
 
     def max(self, values: NDArray[Number]) -> NDArray[Number]:
         return values
+
+    def sum_and_max(
+        self, summed: NDArray[Number], maximised: NDArray[OtherNumber]
+    ) -> tuple[NDArray[Number], NDArray[OtherNumber]]:
+        return summed, maximised
 
 
 @contextmanager

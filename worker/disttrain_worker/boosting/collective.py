@@ -8,7 +8,7 @@ import xgboost
 from numpy.typing import NDArray
 from xgboost import collective
 
-from disttrain_worker.collectives import Alone, Number, Reducer
+from disttrain_worker.collectives import Number
 from disttrain_worker.runtime.context import Runtime
 
 # The watchdog tells a frozen rank from a slow one; a timeout cannot.
@@ -18,7 +18,10 @@ _trackers: list[xgboost.RabitTracker] = []
 
 
 class Ring:
-    """Reductions through XGBoost's collective, which spreads the traffic over all ranks."""
+    """For checks inside a user's own calls of XGBoost, which must keep in step with those.
+
+    Each goes round all ranks twice, so other reductions use the gang's.
+    """
 
     def sum(self, values: NDArray[Number]) -> NDArray[Number]:
         return self._reduce(values, collective.Op.SUM)
@@ -32,16 +35,14 @@ class Ring:
         return np.reshape(collective.allreduce(values, operation), values.shape)
 
 
-def join(runtime: Runtime) -> Reducer:
+def join(runtime: Runtime) -> None:
     """Join XGBoost's collective until `runtime.collectives` closes.
 
     All ranks call this together.
     """
     gang = runtime.gang
-    if gang.world_size == 1:
-        return Alone()
-    if collective.is_distributed():
-        return Ring()
+    if gang.world_size == 1 or collective.is_distributed():
+        return
     gang.allgather(None)  # XGBoost gives up on ranks that come late
     arguments = gang.broadcast(None if gang.rank else _start_tracker(runtime))
     arguments["dmlc_task_id"] = f"{gang.rank:06d}"  # the tracker sorts these as text
@@ -49,7 +50,6 @@ def join(runtime: Runtime) -> Reducer:
     with redirect_stdout(io.StringIO()):  # it announces the rank at any verbosity
         # Unlike `collective.init`, this tells XGBoost where pip has put NCCL.
         runtime.collectives.enter_context(collective.CommunicatorContext(**arguments))
-    return Ring()
 
 
 def _start_tracker(runtime: Runtime) -> dict[str, str | int]:

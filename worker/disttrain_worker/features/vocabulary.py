@@ -33,16 +33,30 @@ def count_names(column: str, batches: Iterable[pa.Array], peers: Peers) -> Count
                 local[name] += count
         if len(local) > MAX_CATEGORIES:
             break
-    shares = peers.allgather(None if len(local) > MAX_CATEGORIES else local)
-    total: Counter[str] = Counter()
-    for share in shares:
-        total.update(share)
-    if None in shares or len(total) > MAX_CATEGORIES:
+    own = None if len(local) > MAX_CATEGORIES else local
+    if (total := total_counts(own, MAX_CATEGORIES, peers)) is None:
         raise UnusableColumnError(
             f"column {column!r} has more than {MAX_CATEGORIES:,} distinct values, too many for"
             " categories or classes"
         )
     return total
+
+
+def total_counts(own: Counter[str] | None, most_names: float, peers: Peers) -> Counter[str] | None:
+    """All ranks' counts added up; None if they are of more than `most_names` names.
+
+    A rank that has too many by itself passes None.
+    """
+
+    def add(total: dict[str, int] | None, share: dict[str, int] | None) -> dict[str, int] | None:
+        if total is None or share is None:
+            return None
+        for name, count in share.items():
+            total[name] = total.get(name, 0) + count
+        return total if len(total) <= most_names else None
+
+    total = peers.merge(own, add)
+    return None if total is None else Counter(total)
 
 
 def categories_of(column: str, counts: Counter[str], *, declared: bool) -> list[str] | list[int]:

@@ -86,12 +86,12 @@ class XGBoostLearner(Learner):
         tuned = members[0].params if len(members) == 1 else {}
         recipe = _recipe_for(runtime, data, self._parent.params() if self._parent else tuned)
         log.info("Task: %s, with %s", target.in_words(), recipe.params["objective"])
-        ring = collective.join(runtime)
+        collective.join(runtime)
         labels = data.class_weighted("train")
         learnt = replace(labels, label=target.learnt(labels.label))
-        recipe.params.update(starting_score(recipe.params, learnt, ring))
+        recipe.params.update(starting_score(recipe.params, learnt, runtime.gang))
         self._data, self._recipe = data, recipe
-        self.evaluator = evaluator_for(recipe.params, ring)
+        self.evaluator = evaluator_for(recipe.params, runtime.gang)
         self.marks += recipe.checkpoint_marks
         self._members, self._lengths = [recipe], [member.rounds for member in members]
         self.schedule = Schedule(
@@ -107,7 +107,7 @@ class XGBoostLearner(Learner):
             self.schedule = replace(self.schedule, steps=len(self._members))
         if members and data.is_searched and self.schedule.patience:
             self.schedule = trial_schedule(self.schedule, recipe, finds_length=data.finds_length)
-        self._weighting = Weighting.exact(data.shards["train"], learnt, ring)
+        self._weighting = Weighting.exact(data.shards["train"], learnt, runtime.gang)
         self._matrices = self._kept_or_binned()
         self._kept_rounds: int | None = None
         self._offsets: NDArray[np.float32] | None = None
@@ -149,10 +149,10 @@ class XGBoostLearner(Learner):
     def _binned(self, max_bin: int) -> dict[str, xgboost.DMatrix]:
         runtime, shards, params = self.runtime, self._data.shards, self._members[0].params
         runtime.watchdog.report(Progress(stage="binning"))
-        features, ring = self._data.signature.features, self.evaluator.reducer
-        binning = Binning.survey(features, shards["train"], max_bin, ring, runtime.memory)
+        features, gang = self._data.signature.features, runtime.gang
+        binning = Binning.survey(features, shards["train"], max_bin, gang, runtime.memory)
         rows = sum(shard.num_rows for shard in shards.values())
-        in_memory = binning.fits_in_memory(rows, ring, self._recipe.output_bytes)
+        in_memory = binning.fits_in_memory(rows, gang, self._recipe.output_bytes)
         whole = binning.memory_for(rows, self._recipe.output_bytes)
         if not self._data.is_searched:
             self._data.footprint(runtime).report(in_memory=whole)
@@ -227,7 +227,7 @@ class XGBoostLearner(Learner):
                 recipe,
                 self._weighting,
                 matrices,
-                self.evaluator.reducer,
+                self.runtime.gang,
                 state.get(_saved_as(place)),
             )
             for place, recipe in enumerate(self._members)

@@ -130,10 +130,9 @@ class Tally:
         extremes = np.zeros((2, len(low)), np.uint64)
         extremes[0, held] = ~self.keys[start[held]]  # inverted, so that one `max` finds both
         extremes[1, held] = self.keys[stop[held] - 1]
-        extremes = self.reducer.max(extremes)
+        mass, extremes = self.reducer.sum_and_max(mass, extremes)
         occupied = extremes[0] > 0
-        mass = self.reducer.sum(mass[occupied])
-        return Buckets(~extremes[0, occupied], extremes[1, occupied], mass)
+        return Buckets(~extremes[0, occupied], extremes[1, occupied], mass[occupied])
 
 
 def _divide(low: Keys, high: Keys, pieces: NDArray[np.int64]) -> tuple[Keys, Keys]:

@@ -1,15 +1,16 @@
 """Collectives that need no ML library, and that name the rank they lose.
 
-The all-to-all goes directly between ranks. All others go through rank 0, which adds in rank order.
+Reductions and the all-to-all go directly between ranks. All others go through rank 0.
 """
 
 import json
 import select
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import accumulate, pairwise
+from functools import reduce
+from itertools import accumulate
 from math import prod
 from queue import SimpleQueue
 from typing import Any
@@ -17,8 +18,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from disttrain_worker.collectives import Number
-from disttrain_worker.runtime import rendezvous
+from disttrain_worker.collectives import Number, OtherNumber
+from disttrain_worker.runtime import pairwise, rendezvous
 from disttrain_worker.runtime.watchdog import PeerLost
 
 # An all-to-all goes from the sender's array straight into the receiver's, so the kernel's buffers
@@ -36,6 +37,7 @@ class Communicator:
         self.rank = rank
         self.world_size = world_size
         self._links = links
+        self._steps = pairwise.steps_of(rank, world_size)
         self._backlogs: dict[int, SimpleQueue[bytes]] = {}  # of announcements, by rank
 
     def gather_bytes(self, message: bytes) -> Iterator[bytes]:
@@ -59,16 +61,26 @@ class Communicator:
     def broadcast(self, value: Any) -> Any:
         return json.loads(self.broadcast_bytes(b"" if self.rank else json.dumps(value).encode()))
 
+    def merge(self, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+        values = map(json.loads, self.gather_bytes(json.dumps(value).encode()))
+        return self.broadcast(None if self.rank else reduce(combine, values))
+
     def broadcast_files(self, files: Mapping[str, bytes], source: int = 0) -> dict[str, bytes]:
         """The `files` of the rank `source`, which travel one at a time."""
         names = json.loads(self._broadcast_from(source, json.dumps([*files]).encode()))
         return {name: self._broadcast_from(source, files.get(name, b"")) for name in names}
 
     def sum(self, values: NDArray[Number]) -> NDArray[Number]:
-        return self._reduce(values, np.add)
+        return self._reduce([values], [np.add])[0]
 
     def max(self, values: NDArray[Number]) -> NDArray[Number]:
-        return self._reduce(values, np.maximum)
+        return self._reduce([values], [np.maximum])[0]
+
+    def sum_and_max(
+        self, summed: NDArray[Number], maximised: NDArray[OtherNumber]
+    ) -> tuple[NDArray[Number], NDArray[OtherNumber]]:
+        totals, greatest = self._reduce([summed, maximised], [np.add, np.maximum])
+        return totals, greatest
 
     def sum_counts(self, counts: ArrayLike) -> NDArray[np.int64]:
         """The sum of whole numbers, in whatever type they come."""
@@ -150,70 +162,84 @@ class Communicator:
             message = self.receive(source)
         return self.broadcast_bytes(message)
 
-    def _reduce(self, values: NDArray[Number], combine: Callable[..., Any]) -> NDArray[Number]:
-        total = values.flatten()
-        for rank, message in enumerate(self.gather_bytes(total.tobytes())):
-            if rank:
-                combine(total, np.frombuffer(message, values.dtype), out=total)
-        answer = np.frombuffer(self.broadcast_bytes(total.tobytes()), values.dtype)
-        return answer.reshape(values.shape).copy()
+    def _reduce(
+        self, arrays: Sequence[NDArray[Any]], operations: Sequence[np.ufunc]
+    ) -> list[NDArray[Any]]:
+        if self._steps and not self._links.partners:
+            self._connect("partners", {step.partner for step in self._steps}, self._links.partners)
+        return pairwise.all_reduce(arrays, operations, self.rank, self._steps, self._swap)
 
-    def _connect_mesh(self) -> None:
-        """Connect to each lower rank, then admit the higher ones."""
-        links, higher = self._links, range(self.rank + 1, self.world_size)
-        greeting = rendezvous.greeting_of(links.attempt, self.rank, "mesh")
-        with rendezvous.listen(links.host) as server:
-            addresses = self.allgather([links.host, server.getsockname()[1]])
-            for rank, address in enumerate(addresses[: self.rank]):
-                try:
-                    links.mesh[rank] = rendezvous.connect(tuple(address), greeting, retry_on=_BUSY)
-                except OSError:
-                    raise PeerLost(rank) from None
-            rendezvous.admit(server, links.attempt, higher, {"mesh": links.mesh})
-        share = max(BUFFER_BYTES // len(links.mesh), _LEAST_BUFFER_BYTES)
-        for link in links.mesh.values():
-            link.setblocking(False)
-            link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, share)
-            link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, share)
+    def _swap(self, rank: int, outgoing: memoryview, incoming: memoryview) -> None:
+        _exchange({rank: self._links.partners[rank]}, {rank: outgoing}, {rank: incoming})
 
     def _transfer(self, outgoing: Sequence[memoryview], incoming: Sequence[memoryview]) -> None:
-        """Send each rank its `outgoing` bytes, and fill its `incoming` with what it sends.
-
-        Whichever socket is ready is served, so no size of message can make ranks wait in a circle.
-        """
-        if not self._links.mesh:
-            self._connect_mesh()
+        """Send each rank its `outgoing` bytes, and fill its `incoming` with what it sends."""
+        if not (mesh := self._links.mesh):
+            self._connect("mesh", range(self.world_size), mesh)
+            share = max(BUFFER_BYTES // len(mesh), _LEAST_BUFFER_BYTES)
+            for link in mesh.values():
+                link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, share)
+                link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, share)
         incoming[self.rank][:] = outgoing[self.rank]
-        unsent, unfilled, poller = list(outgoing), list(incoming), select.poll()
-        busy = {link.fileno(): (rank, link) for rank, link in self._links.mesh.items()}
-        ready = [(descriptor, select.POLLOUT) for descriptor in busy]
-        while ready:
-            for descriptor, events in ready:
-                rank, link = busy[descriptor]
+        _exchange(mesh, dict(enumerate(outgoing)), dict(enumerate(incoming)))
+
+    def _connect(
+        self, purpose: str, ranks: Collection[int], sockets: dict[int, socket.socket]
+    ) -> None:
+        """Connect to the lower of `ranks`, then admit the higher. All ranks call this together."""
+        host, attempt = self._links.host, self._links.attempt
+        greeting = rendezvous.greeting_of(attempt, self.rank, purpose)
+        with rendezvous.listen(host) as server:
+            addresses = self.allgather([host, server.getsockname()[1]])
+            for rank in sorted(rank for rank in ranks if rank < self.rank):
                 try:
-                    if unsent[rank] and events != select.POLLIN:
-                        unsent[rank] = unsent[rank][link.send(unsent[rank]) :]
-                    if unfilled[rank] and events != select.POLLOUT:
-                        if not (count := link.recv_into(unfilled[rank])):
-                            raise PeerLost(rank)
-                        unfilled[rank] = unfilled[rank][count:]
-                except BlockingIOError:
-                    pass
+                    sockets[rank] = rendezvous.connect(tuple(addresses[rank]), greeting, _BUSY)
                 except OSError:
                     raise PeerLost(rank) from None
-                wanted = select.POLLOUT * bool(unsent[rank]) | select.POLLIN * bool(unfilled[rank])
-                poller.register(descriptor, wanted)
-                if not wanted:
-                    poller.unregister(descriptor)
-                    del busy[descriptor]
-            ready = poller.poll() if busy else []
+            higher = [rank for rank in ranks if rank > self.rank]
+            rendezvous.admit(server, attempt, higher, {purpose: sockets})
+        for link in sockets.values():
+            link.setblocking(False)
+
+
+def _exchange(
+    links: Mapping[int, socket.socket],
+    unsent: dict[int, memoryview],
+    unfilled: dict[int, memoryview],
+) -> None:
+    """Send each linked rank its `unsent` bytes, and fill its `unfilled` ones with what it sends.
+
+    Whichever socket is ready is served, so no size of message can make ranks wait in a circle.
+    """
+    busy, poller = {link.fileno(): (rank, link) for rank, link in links.items()}, select.poll()
+    ready = [(descriptor, select.POLLOUT) for descriptor in busy]
+    while ready:
+        for descriptor, events in ready:
+            rank, link = busy[descriptor]
+            try:
+                if unsent[rank] and events != select.POLLIN:
+                    unsent[rank] = unsent[rank][link.send(unsent[rank]) :]
+                if unfilled[rank] and events != select.POLLOUT:
+                    if not (count := link.recv_into(unfilled[rank])):
+                        raise PeerLost(rank)
+                    unfilled[rank] = unfilled[rank][count:]
+            except BlockingIOError:
+                pass
+            except OSError:
+                raise PeerLost(rank) from None
+            wanted = select.POLLOUT * bool(unsent[rank]) | select.POLLIN * bool(unfilled[rank])
+            poller.register(descriptor, wanted)
+            if not wanted:
+                poller.unregister(descriptor)
+                del busy[descriptor]
+        ready = poller.poll() if busy else []
 
 
 def _split(rows: NDArray[Any], counts: NDArray[Any]) -> list[memoryview]:
     """The bytes of each run of `counts` rows, not copied."""
     content, width = rows.reshape(-1).view(np.uint8).data, rows.itemsize * prod(rows.shape[1:])
-    ends = accumulate(counts.tolist(), initial=0)
-    return [content[start * width : end * width] for start, end in pairwise(ends)]
+    sizes = [count * width for count in counts.tolist()]
+    return [content[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 def _forward(backlog: SimpleQueue[bytes], link: socket.socket) -> None:

@@ -33,6 +33,8 @@ class Links:
     data: dict[int, socket.socket] = field(default_factory=dict)
     pulse: dict[int, socket.socket] = field(default_factory=dict)
     announcements: dict[int, socket.socket] = field(default_factory=dict)
+    # These join a rank with the few that it pairs with in a reduction, from the first one on.
+    partners: dict[int, socket.socket] = field(default_factory=dict)
     # These join every two ranks, from the first all-to-all on. Most jobs never have one.
     mesh: dict[int, socket.socket] = field(default_factory=dict)
 

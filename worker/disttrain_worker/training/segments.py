@@ -12,6 +12,7 @@ from disttrain.errors import DataError
 from disttrain_worker.features import values as arrow
 from disttrain_worker.features.draws import other_seed, uniform
 from disttrain_worker.features.encoding import match_columns
+from disttrain_worker.features.vocabulary import total_counts
 from disttrain_worker.metrics.evaluation import Parts
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.sources import Shard
@@ -67,8 +68,4 @@ def _count(
         own = Counter()
         for name, rows in zip(*table.to_pydict().values(), strict=True):
             own[name] += rows
-    shares = gang.allgather(own)
-    total: Counter[str] = Counter()
-    for share in shares:
-        total.update(share)
-    return None if None in shares or len(total) > limit else total
+    return total_counts(own, limit, gang)
