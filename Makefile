@@ -43,8 +43,9 @@ cluster-down: .venv/installed-dev
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.support.chaos
 
+# For some rows only: make bench ROWS="wide operator"
 bench: .venv/installed-dev
-	$(BIN)/python -m benchmarks.training_speed
+	$(BIN)/python -m benchmarks $(ROWS)
 
 # deploy/ is rendered by Helm: yours if you have it, or else the test cluster's.
 generate: .venv/installed-dev

@@ -92,6 +92,16 @@ def many_categories(folder, rows, categories):
 
 
 @cached
+def categories_in_turn(folder, rows, categories):
+    """Any stretch of so many rows holds every category."""
+    random = np.random.default_rng(0)
+    names = pa.array([f"shop-{number}" for number in range(categories)])
+    columns = {"shop": names.take(np.arange(rows) % categories), "f0": random.random(rows, "f4")}
+    table = pa.table(columns | {"label": random.integers(0, 2, rows)})
+    pq.write_table(table, folder / "all.parquet", categories)
+
+
+@cached
 def sparse(folder, rows, width):
     from scipy.sparse import csr_matrix
     from sklearn.datasets import dump_svmlight_file

@@ -19,7 +19,7 @@ class Cost:
     mebibytes: float  # peak PSS, which counts shared pages once
 
     def __str__(self):
-        return f"{self.seconds:.2f} s, {self.mebibytes:,.0f} MiB"
+        return f"{self.seconds:.2f} s" + f", {self.mebibytes:,.0f} MiB" * bool(self.mebibytes)
 
 
 def measure(command, *, memory=True, **options):
@@ -59,6 +59,12 @@ def interleaved(runs, repeats):
         )
         for name, each in costs.items()
     }
+
+
+def verdict(what, ratio, target):
+    if target is None:
+        return f"{what} x{ratio:.2f}"
+    return f"{what} x{ratio:.2f} ({'MISSES' if ratio > target else 'within'} {target})"
 
 
 def _pss(process):

@@ -18,14 +18,14 @@ import pyarrow.parquet as pq
 import xgboost
 from sklearn.metrics import log_loss, roc_auc_score
 
-from benchmarks import generated
-from benchmarks.measuring import interleaved, measure
+from benchmarks import generated, rank_traffic
+from benchmarks.delayed_links import ISOLATED, delayed_links, isolate
+from benchmarks.measuring import interleaved, measure, verdict
 from tests.support.oss_server import BUCKET, OssServer
 
 PEERS = Path(__file__).parent / "peers"
 PEER_PYTHON = generated.HOME / "peers/bin/python"
 ROWS = 2_000_000
-ISOLATED = "DISTTRAIN_BENCH_ISOLATED"
 
 
 class Bench:
@@ -50,11 +50,11 @@ class Bench:
 
         return run
 
-    def peer(self, script, *arguments, **settings):
+    def peer(self, script, *arguments, memory=True, **settings):
         env = os.environ | {"OMP_NUM_THREADS": "1", "RAY_USAGE_STATS_ENABLED": "0"}
         env |= settings
         command = [PEER_PYTHON, PEERS / f"{script}.py", *arguments]
-        return lambda: measure(command, cwd=self.folder, env=env)
+        return lambda: measure(command, memory=memory, cwd=self.folder, env=env)
 
     def compare(self, title, runs, targets):
         """`targets` holds the most time and memory for the first run, as shares of another's."""
@@ -64,19 +64,17 @@ class Bench:
         for name, cost in costs.items():
             line = f"  {name:<12}{cost!s:>24}"
             if name != first:
-                ratios = ours.seconds / cost.seconds, ours.mebibytes / cost.mebibytes
-                pairs = zip(
-                    ("time", "memory"), ratios, targets.get(name, (None, None)), strict=True
-                )
-                line += "   " + ", ".join(self.verdict(*pair) for pair in pairs)
+                most_time, most_memory = targets.get(name, (None, None))
+                line += "   " + self.verdict("time", ours.seconds / cost.seconds, most_time)
+                if cost.mebibytes:
+                    ratio = ours.mebibytes / cost.mebibytes
+                    line += ", " + self.verdict("memory", ratio, most_memory)
             print(line, flush=True)
         return costs
 
     def verdict(self, what, ratio, target):
-        if target is None:
-            return f"{what} x{ratio:.2f}"
-        self.missed |= ratio > target
-        return f"{what} x{ratio:.2f} ({'MISSES' if ratio > target else 'within'} {target})"
+        self.missed |= target is not None and ratio > target
+        return verdict(what, ratio, target)
 
     def test_scores(self, model):
         """The labels of new rows, and the model's scores for them."""
@@ -93,15 +91,44 @@ class Bench:
         print("  " + self.verdict("1 - AUC, of bare's:", (1 - areas[0]) / (1 - areas[1]), 1.02))
 
 
+def on_delayed_links(bench, metric, target):
+    train, held = generated.dense(64_000), generated.dense(16_000, 8, 28, 1)
+    data = {"train": train, "validation": held, "label": "label"}
+    params = {"max_depth": 6, "eval_metric": metric}
+    task = {"params": params, "rounds": 200}
+    settings = {"RANKS": "8", "ROUNDS": "200", "PARAMS": json.dumps(params)}
+    runs = {
+        "disttrain": bench.job("model", memory=False, replicas=8, data=data, xgboost=task),
+        "bare": bench.peer("bare", train, "bare.ubj", held, memory=False, **settings),
+    }
+    with delayed_links(0.0005):
+        bench.compare(f"8 ranks, 0.5 ms a hop, {metric} each round", runs, {"bare": (target, None)})
+
+
+def delayed_auc(bench):
+    on_delayed_links(bench, "auc", 1.1)
+
+
+def delayed_logloss(bench):
+    on_delayed_links(bench, "logloss", 1.0)
+
+
 def main_table(bench):
     train = generated.dense(ROWS)
     runs = {"disttrain": bench.ours(train), "bare": bench.peer("bare", train, "bare.ubj")}
+    bench.compare("2M x 28", runs, {"bare": (0.7, None)})
+    bench.test_auc("model/model.ubj", "bare.ubj")
+
+
+def other_peers(bench):
+    train = generated.dense(ROWS)
+    runs = {"disttrain": bench.ours(train)}
     runs["bare, whole"] = bench.peer("bare", train, "whole.ubj", READ="whole")
     runs["Dask"] = bench.peer("with_dask", train, "dask.ubj")
     runs["Ray"] = bench.peer("with_ray", train, bench.folder / "ray.ubj")
-    targets = dict.fromkeys(["bare", "bare, whole"], (0.85, 0.7))
-    bench.compare("2M x 28", runs, targets | {"Dask": (None, 0.5), "Ray": (0.4, None)})
-    bench.test_auc("model/model.ubj", "bare.ubj", "dask.ubj", "ray.ubj")
+    targets = {"bare, whole": (0.85, 0.7), "Dask": (None, 0.5), "Ray": (0.4, None)}
+    bench.compare("2M x 28, beside other peers", runs, targets)
+    bench.test_auc("model/model.ubj", "whole.ubj", "dask.ubj", "ray.ubj")
 
 
 def small(bench):
@@ -153,9 +180,25 @@ def lakes(bench):
         print("  " + bench.verdict("for one partition of ten, bytes fetched:", share, 0.15))
 
 
+def wide(bench):
+    train = generated.dense(20_000, 2, 2000)
+    runs = {"disttrain": bench.ours(train, rounds=10)}
+    runs["bare"] = bench.peer("bare", train, "bare.ubj", ROUNDS="10")
+    bench.compare("20k rows of 2,000 columns", runs, {"bare": (0.7, None)})
+
+
 def large(bench):
-    runs = {f"{n}M": bench.ours(generated.dense(n * 1_000_000)) for n in (20, 2)}
-    bench.compare("20M x 28", runs, {"2M": (11, 11)})
+    train = generated.dense(10 * ROWS)
+    runs = {"disttrain": bench.ours(train), "bare": bench.peer("bare", train, "bare.ubj")}
+    runs["2M rows"] = bench.ours(generated.dense(ROWS))
+    bench.compare("20M x 28", runs, {"bare": (None, 0.6), "2M rows": (11, 11)})
+
+
+def categories(bench):
+    print("\nBytes through rank 0 before training, with a column of 50,000 categories")
+    few, many = map(rank_traffic.bytes_before_training, (16, 64))
+    what = f"{many / 2**20:.0f} MiB on 64 ranks over {few / 2**20:.0f} MiB on 16:"
+    print("  " + bench.verdict(what, many / few, 5), flush=True)
 
 
 def predict(bench):
@@ -178,9 +221,8 @@ def predict(bench):
 
 def shapes(bench):
     """Four times the size should cost no more than four times as much."""
-    wide, narrower = (generated.dense(20_000, 2, columns) for columns in (2000, 500))
     for title, larger, smaller in [
-        ("2,000 columns against 500", wide, narrower),
+        ("2,000 columns against 500", *(generated.dense(20_000, 2, n) for n in (2000, 500))),
         (
             "200k sparse rows of 40k features against a quarter of both",
             *(generated.sparse(5 * n, n) for n in (40_000, 10_000)),
@@ -191,8 +233,6 @@ def shapes(bench):
         ),
     ]:
         runs = {"larger": bench.ours(larger, rounds=10), "smaller": bench.ours(smaller, rounds=10)}
-        if larger is wide:
-            runs["bare, larger"] = bench.peer("bare", wide, "bare.ubj", ROUNDS="10")
         bench.compare(title, runs, {"smaller": (4, 4)})
 
 
@@ -207,14 +247,13 @@ def default_job(bench):
     print("  " + bench.verdict(f"test loss {default:.4f} over {fixed:.4f}:", default / fixed, 1))
 
 
-WORK = {
-    work.__name__: work
-    for work in (main_table, small, validation, sources, lakes, large, predict, shapes, default_job)
-}
+HEADLINE = (delayed_auc, delayed_logloss, main_table, wide, large, categories)
+OTHERS = (other_peers, small, validation, sources, lakes, predict, shapes, default_job)
+WORK = {work.__name__: work for work in (*HEADLINE, *OTHERS)}
 
 
-def isolate():
-    """Install the peers while there is a network, then start again without one."""
+def install():
+    """The peers, while there is a network."""
     if not (installed := generated.HOME / "peers/installed").exists():
         subprocess.run([sys.executable, "-m", "venv", installed.parent], check=True)
         pip = [PEER_PYTHON, "-m", "pip", "install", "-q", "-r", PEERS / "requirements.txt"]
@@ -222,17 +261,6 @@ def isolate():
         installed.touch()
     for package in ("disttrain", "worker"):  # as pip would have, had it installed a wheel
         compileall.compile_dir(PEERS.parents[1] / package, quiet=1)
-    inside = [
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "-",
-        sys.executable,
-        "-m",
-        __spec__.name,
-    ]
-    unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-    os.execvpe("unshare", [*unshare, *inside, *sys.argv[1:]], os.environ | {ISOLATED: "1"})
 
 
 def main():
@@ -241,7 +269,8 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if ISOLATED not in os.environ:
-        isolate()
+        install()
+    isolate(__spec__.name)
     missed = False
     for name in options.work or WORK:
         with tempfile.TemporaryDirectory() as folder:
