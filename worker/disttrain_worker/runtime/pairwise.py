@@ -45,10 +45,10 @@ def all_reduce(
     swap: Swap,
 ) -> list[NDArray[Any]]:
     """Each array under its own operation, all in one message. Every rank gets the same bits."""
-    fields = [("", array.dtype, array.shape) for array in arrays]
+    names = [str(place) for place in range(len(arrays))]
+    fields = [(name, array.dtype, array.shape) for name, array in zip(names, arrays, strict=True)]
     own, theirs = np.empty((2, 1), np.dtype([("size", np.int64), *fields]))
     own[0] = (own.nbytes, *arrays)
-    names = own.dtype.names[1:]
     for step in steps:
         outgoing = own.view(np.uint8).data if step.sends else _NOTHING
         swap(step.partner, outgoing, theirs.view(np.uint8).data if step.receives else _NOTHING)
