@@ -18,7 +18,8 @@ from disttrain_operator.views.shapes import Shape
 
 _SETTLE = timedelta(seconds=4)  # a job that ends frees its slots one by one
 _ASIDE = timedelta(minutes=5)  # then a job that seemed too large gets a turn to try again
-_SEARCH_PAUSE = timedelta(minutes=2)
+_LOOK_AGAIN = timedelta(seconds=5)  # for a node that could hold all who share a claim
+_SEARCH_PAUSE = timedelta(minutes=2)  # after trying all such nodes, as each try is a new attempt
 
 
 def turn_of(seen: Observation, status: JobStatus, wait: Wait) -> Turn:
@@ -97,11 +98,14 @@ def find_room(attempt: Attempt, status: JobStatus) -> tuple[JobStatus, datetime 
     settled_at = max([attempt.began_at, *(pod.placed_at or seen.now for pod in placed)]) + _SETTLE
     if seen.now < settled_at:
         return status, settled_at
-    if wait and wait.claim and (wait.search_after is None or seen.now >= wait.search_after):
-        status = _search(attempt, status, wait)
+    due = None
+    if wait and wait.claim:
+        if wait.search_after is None or seen.now >= wait.search_after:
+            status = _search(attempt, status, wait)
         if status.attempt_start_time is None:
             return status, None
-    return _shrunk(attempt, status) or status, status.wait.search_after if status.wait else None
+        due = seen.now + _LOOK_AGAIN
+    return _shrunk(attempt, status) or status, due
 
 
 def avoided_nodes(seen: Observation, wait: Wait | None) -> tuple[str, ...]:
@@ -163,6 +167,8 @@ def _search(attempt: Attempt, status: JobStatus, wait: Wait) -> JobStatus:
     slots = seen.line.room.slots(Shape.stored(wait.shapes[-1]))
     tried = [*wait.tried_nodes, master.node] if master and master.node else []
     large = {node for node, count in slots.items() if count + len(wait.shapes) - 1 >= size}
+    if not (large or wait.tried_nodes):
+        return status
     untried = large - {*tried, *wait.reserved_nodes}
     message = f"looking for a node with room for all {size} ranks, which share claim {wait.claim}"
     if tried and untried and len(tried) <= MOST_AVOIDED_NODES:
