@@ -1,6 +1,7 @@
 """The MLflow export, as MLflow's own loader and server run it."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import requests
 
 from disttrain import OutputError, load_model
 from tests.support.environments import environment, run_python
 from tests.support.mlflow_serving import assert_served, linked_environment, records_of, serving
 from tests.support.networks import mlp
+from tests.support.ranks import free_port
 from tests.support.samples import FEATURES, job, people, saved, trained
 from tests.support.typed_tables import MORE_TYPES, typed_table
 
@@ -54,8 +57,9 @@ def exported(tmp_path_factory):
 def post(exported, tmp_path_factory):
     requirements = (exported[1] / "requirements.txt").read_text().splitlines()
     programs = linked_environment(tmp_path_factory.mktemp("serving"), requirements)
-    with serving(programs, exported[1]) as post:
-        yield post
+    command = f"mlflow models serve -m {exported[1]} --env-manager local -p {(port := free_port())}"
+    with serving(programs, command, programs.parent):
+        yield partial(requests.post, f"http://127.0.0.1:{port}/invocations")
 
 
 def loaded(path):
@@ -79,25 +83,27 @@ def test_the_server_answers_raw_rows_with_only_its_requirements(exported, post):
     (model, path), rows = exported, raw_rows(60)
     expected = model.predict(rows)
     assert (expected.prediction != np.where(expected.probability_yes > 0.5, "yes", "no")).any()
-    assert_served(post(json={"dataframe_records": rows}), expected)
-    assert_served(post(json={"inputs": rows}), expected)
+    assert_served(post(json={"dataframe_records": rows}).json(), expected)
+    assert_served(post(json={"inputs": rows}).json(), expected)
     split = {"columns": list(rows[1]), "data": [list(row.values()) for row in rows[1:]]}
-    assert_served(post(json={"dataframe_split": split}), expected[1:])
+    assert_served(post(json={"dataframe_split": split}).json(), expected[1:])
     text = pd.DataFrame(rows).to_csv(index=False).encode()
-    assert_served(post(data=text, headers={"Content-Type": "text/csv"}), expected)
+    assert_served(post(data=text, headers={"Content-Type": "text/csv"}).json(), expected)
     for row in [*rows[:4], dict.fromkeys(model.features)]:
-        assert_served(post(json={"dataframe_records": [row]}), model.predict(row))
+        assert_served(post(json={"dataframe_records": [row]}).json(), model.predict(row))
 
     local = [rows[1] | {"seen": "2024-01-09T10:00:00"}]
     refused = post(json={"dataframe_records": local})
     assert refused.status_code == 400 and "column 'seen'" in refused.json()["message"]
     request = {"dataframe_records": local, "params": {"time_zone": "Europe/Oslo"}}
-    assert_served(post(json=request), model.predict(local, time_zone="Europe/Oslo"))
+    assert_served(post(json=request).json(), model.predict(local, time_zone="Europe/Oslo"))
     refused = post(json={"dataframe_records": [{"age": 3}]})
     assert refused.status_code == 400 and "missing inputs ['score'" in refused.json()["message"]
 
     example = json.loads((path / "serving_input_example.json").read_text())
-    assert_served(post(json=example), model.predict(pd.DataFrame(**example["dataframe_split"])))
+    assert_served(
+        post(json=example).json(), model.predict(pd.DataFrame(**example["dataframe_split"]))
+    )
 
 
 HANDLER = """

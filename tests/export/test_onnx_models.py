@@ -26,6 +26,7 @@ from tests.support.marks import slow_cases
 from tests.support.networks import mlp
 from tests.support.onnx_files import assert_answers, assert_exports, feed, open_session
 from tests.support.samples import FEATURES, job, people, saved, trained
+from tests.support.tutorial import blocks, steps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*saved before XGBoost 1.6")
 
@@ -203,7 +204,7 @@ def test_the_manuals_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model.export("onnx", "adult.onnx")
     rows.to_parquet("test.parquet")
-    exec(page.split("```python\n")[1].partition("```")[0], found := {})
+    exec(*blocks(steps(page)["ONNX"], "python"), found := {})
     assert_answers([found["prediction"], found["probabilities"]], model.predict(rows), exact=False)
 
 

@@ -9,10 +9,9 @@ import venv
 from contextlib import contextmanager, suppress
 
 import pandas as pd
-import requests
 
 from tests.support.environments import environment
-from tests.support.ranks import free_port, wait_until
+from tests.support.ranks import wait_until
 
 
 def linked_environment(folder, requirements):
@@ -29,24 +28,22 @@ def linked_environment(folder, requirements):
     return root / "bin"
 
 
-def variables_of(programs, **others):
+def variables_of(programs):
     own = {"PATH": f"{programs}:/usr/bin:/bin", "HOME": str(programs.parent)}
-    return own | {"MLFLOW_DISABLE_TELEMETRY": "true", "OMP_NUM_THREADS": "1"} | others
+    return own | {"MLFLOW_DISABLE_TELEMETRY": "true", "OMP_NUM_THREADS": "1"}
 
 
 @contextmanager
-def serving(programs, model_uri, **variables):
-    """Yields a function that posts to /invocations. That environment must have no disttrain."""
-    options = {"env": variables_of(programs, **variables), "cwd": programs.parent}
+def serving(programs, command, folder):
+    """Runs the shell command in `folder`. The environment of `programs` must have no disttrain."""
+    options = {"env": variables_of(programs), "cwd": folder}
     found = (
         "import importlib.util as u; exit(any(map(u.find_spec, ['disttrain', 'disttrain_worker'])))"
     )
     subprocess.run(["python", "-c", found], check=True, **options)
-    url, log = f"http://127.0.0.1:{(port := free_port())}", programs.parent / "serve.log"
-    command = ["mlflow", "models", "serve", "-m", str(model_uri), "--env-manager", "local"]
-    with log.open("w") as file:
+    with (log := folder / "serve.log").open("w") as file:
         server = subprocess.Popen(
-            [*command, "--port", str(port)], stdout=file, stderr=file, process_group=0, **options
+            ["bash", "-c", command], stdout=file, stderr=file, process_group=0, **options
         )
 
     def is_up():
@@ -55,7 +52,7 @@ def serving(programs, model_uri, **variables):
 
     try:
         wait_until(is_up, "the model's server", seconds=280)
-        yield lambda **request: requests.post(f"{url}/invocations", **request)
+        yield
     finally:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
@@ -67,7 +64,7 @@ def records_of(frame):
     return json.loads(frame.to_json(orient="records", date_format="iso", double_precision=15))
 
 
-def assert_served(response, expected):
-    assert response.status_code == 200, response.text
-    found = pd.DataFrame(response.json()["predictions"]).astype(expected.dtypes)
+def assert_served(answer, expected):
+    assert "predictions" in answer, answer
+    found = pd.DataFrame(answer["predictions"]).astype(expected.dtypes)
     pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), check_exact=True)
