@@ -16,6 +16,7 @@ from disttrain.restarts import OOM_KILLED, Cause, Fault, Restart
 # is not in the least, since the kernel can drop it from memory and read it again.
 _LIBRARIES = 48 * MIB, 192 * MIB
 _WITH_TORCH = 128 * MIB, 448 * MIB
+FUTILE = ". Another attempt would end the same way"
 
 
 def library_bytes(spec: JobSpec) -> tuple[int, int]:
@@ -45,7 +46,7 @@ def judge_kill(
     message = f"rank {cause.rank} ran out of memory{doing}, {_with_limit(use, local)}"
     message += f". {_remedy(spec, use, local)}"
     if _is_futile(use, restarts):
-        message += ". Another attempt would end the same way"
+        message += FUTILE
         return replace(cause, fault=Fault.FATAL, message=message, memory=use)
     return replace(cause, message=message, memory=use)
 

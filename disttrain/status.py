@@ -10,6 +10,7 @@ from disttrain.reports import Progress, Result
 from disttrain.restarts import Fault, Restart
 
 QUEUED, RESIZING = "Queued", "Resizing"  # reasons that are no trouble
+RESIZE_REFUSED = "ResizeRefused"
 
 
 class Phase(StrEnum):
@@ -91,12 +92,14 @@ class Wait(Record):
     """Since when it has seemed that it would not fit even if all other jobs ended."""
     aside_until: datetime | None = None
     """Until when it lets younger jobs pass for that reason."""
+    trying_since: datetime | None = None
+    """Since when it has tried one attempt after another. `startupDeadlineSeconds` spans them."""
     claim: str | None = None
     """The claim that ties all its ranks to one node."""
     tried_nodes: list[str] = []
     """The nodes that had room for the master, but not for all who share that claim."""
     search_after: datetime | None = None
-    """When to look for such a node again, after none was found."""
+    """When to look again for such a node, or for one that holds a large master."""
 
 
 class JobStatus(Record):
@@ -112,6 +115,8 @@ class JobStatus(Record):
     """The number of the current attempt, counting from 1."""
     replicas: int | None = None
     """The ranks of the current attempt. With `minReplicas`, they may be fewer than asked for."""
+    min_replicas: int | None = None
+    """The fewest ranks that it runs on, since fewer ran out of memory or disk."""
     growths: int = 0
     """How often the job has lately taken ranks back. Each time delays the next."""
     wait: Wait | None = None

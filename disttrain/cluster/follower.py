@@ -22,7 +22,7 @@ from disttrain.screen import open_display, summary
 from disttrain.screen.display import Display
 from disttrain.screen.logs import Log
 from disttrain.screen.summary import JobEnd
-from disttrain.status import RESIZING, JobStatus, Phase
+from disttrain.status import RESIZE_REFUSED, RESIZING, JobStatus, Phase
 
 UNKNOWN = 3  # the exit code when the job is stored and its outcome is still open
 ROUND_SECONDS = 1.0
@@ -176,7 +176,7 @@ def _news(job: Job, old: JobStatus, new: JobStatus) -> list[str]:
         lines.append(f"{job.metadata.name} is suspended until runPolicy.suspend is false")
     told = (old.message, *(broken.message for broken in new.history))
     if new.reason and new.message not in told:
-        what = RESIZING if new.reason == RESIZING else f"Waiting ({new.reason})"
+        what = new.reason if new.reason in (RESIZING, RESIZE_REFUSED) else f"Waiting ({new.reason})"
         lines.append(f"{what}: {new.message}")
     return lines
 

@@ -74,7 +74,7 @@ class Cache:
         if not past and view.version > self._watched.get(resource, 0):
             self._behind_since.setdefault(resource, self._clock())
         if known:
-            view = replace(view.after(known), gone=known.gone)
+            view = replace(view.after(known), gone_at=known.gone_at)
         family[view.uid] = view
         if isinstance(view, JobView) and view.waits and not view.gone:
             self.waiting.add(view.uid)
@@ -88,7 +88,7 @@ class Cache:
     def mark_deleted(self, view: View) -> None:
         family = self._families.get(view.job_id, {})
         if (known := family.get(view.uid)) and not known.gone:
-            family[view.uid] = replace(known, gone=True)
+            family[view.uid] = replace(known, gone_at=self._clock())
             self._deleted[view.job_id, view.uid] = self._clock()
             self.waiting.discard(view.uid)
             self._on_change(view.job_id)

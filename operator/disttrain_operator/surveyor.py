@@ -61,12 +61,13 @@ class Surveyor:
             await self._list_nodes()
         began = time.process_time()
         waiting = filter(None, map(self._cache.job, self._cache.waiting))
-        self._contenders = {job.uid: self._contender(job) for job in waiting}
+        known, self._contenders = self._contenders, {j.uid: self._contender(j) for j in waiting}
         room = Room(self._nodes, self._cache.all_pods()) if self._contenders else Room()
         self.line = Line(self._clock(), room, self._contenders.values())
         earlier, self._turns = self._turns, dict(self.line.turns())
         for job_id, turn in self._turns.items():
-            if turn != earlier.get(job_id):
+            # A job whose status is new has acted on an older line, which may have differed.
+            if turn != earlier.get(job_id) or self._contenders[job_id] is not known.get(job_id):
                 self._wake(job_id)
         if not self._contenders:
             self._cache.someone_waits.clear()

@@ -156,3 +156,61 @@ async def test_scaling_restarts_a_running_job_at_no_cost(fewest):
     assert (status["restarts"], world.sizes("job")) == (0, [4, 6, 1])
     events = [(event["type"], event["message"]) for event in world.api.all("events")]
     assert ("Normal", "going from 6 to 1 ranks") in events
+
+
+@in_virtual_time
+async def test_a_job_that_works_on_one_rank_alone_is_not_ended_by_scaling():
+    world = SharedCluster(9)
+    params = {"objective": "rank:ndcg", "lambdarank_pair_method": "mean"}
+    ranking = {"xgboost": {"params": params}, "data": {"train": "s3://b/t", "group": "query"}}
+    world.queue("job", 1, **TRAINING | ranking)
+    await world.running()
+    world.edit(replicas=2)
+    status = await world.reach("Running", reason="ResizeRefused", replicas=1, limit=1)
+    assert "lambdarank_pair_method" in status["message"]
+    await world.finish("job")
+    assert world.sizes("job") == [1]
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        {"code": 137, "why": "OOMKilled"},
+        {"code": 65, "ending": "Fatal", "reason": "InsufficientMemory"},
+        {"code": 65, "ending": "Fatal", "reason": "ScratchFull"},
+    ],
+)
+@in_virtual_time
+async def test_a_job_that_has_shrunk_too_far_waits_for_more_ranks(end):
+    world = SharedCluster(2)
+    elastic(world, replicas=5, **TRAINING, policy={"backoffLimit": 0})
+    await world.reach("Running", replicas=2)
+    world.nodes.exit(*world.pods(role="master"), **end)
+    status = await world.reach("Restarting", minReplicas=4, failures=0, limit=10)
+    assert status["message"].startswith("2 of 5 ranks were too few")
+    world.scheduler.add_node(1)
+    await asyncio.sleep(20)
+    for size in (4, 5):
+        world.scheduler.add_node(1)
+        await world.reach("Running", replicas=size, limit=20)
+        world.nodes.exit(*world.pods(role="master"), **end)
+        await world.until(lambda: world.status()["phase"] != "Running", limit=10)
+    assert (world.status()["phase"], world.sizes("job")) == ("Failed", [2, 4, 5])
+
+
+@in_virtual_time
+async def test_a_job_does_not_shrink_to_the_room_that_its_slow_old_pods_leave():
+    world = SharedCluster(2)
+    elastic(world)
+    await world.reach("Running", replicas=2)
+    # As with a sidecar that sits out its grace period: the rank has exited, but the pod stays.
+    old = world.pods(role="master") + world.pods(role="worker")
+    for pod in old:
+        world.nodes.pod(pod)["status"]["containerStatuses"].append({"name": "proxy", "state": {}})
+    world.nodes.unreachable.update(old)
+    world.scheduler.add_node(2)
+    await world.reach("Pending", reason="Resizing")
+    for pod in old:
+        world.nodes.exit(pod, 143)
+    await world.reach("Running", limit=60)
+    assert world.sizes("job") == [2, 4]

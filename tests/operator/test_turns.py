@@ -5,6 +5,9 @@ import random
 
 import pytest
 
+from disttrain_operator.planning.room import shortage_of
+from disttrain_operator.views.pods import Explanation
+from tests.support.fake_scheduler import NO_VICTIMS
 from tests.support.operator_world import TRAINING
 from tests.support.shared_cluster import SharedCluster
 from tests.support.virtual_time import in_virtual_time, seconds
@@ -127,26 +130,96 @@ async def test_a_job_waits_only_behind_those_that_want_its_nodes():
     assert world.nodes.pod(world.pods("later")[0])["spec"]["nodeName"] == big
 
 
+def of_class(name):
+    return {"template": {"spec": {"priorityClassName": name}}}
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("high", "Unschedulable"), *((name, "Queued") for name in ("patient", "same", "low", None))],
+)
 @in_virtual_time
-async def test_a_job_of_another_priority_is_left_to_the_scheduler():
+async def test_only_a_job_that_can_preempt_is_left_to_the_scheduler(name, reason):
     world = SharedCluster(2)
-    for name in "ab":
-        world.queue(name, 2)
+    classes = {"high": (9, True), "patient": (9, False), "same": (5, True), "low": (1, True)}
+    world.priority_classes(default="usual", usual=(5, True), **classes)
+    for older in "ab":
+        world.queue(older, 2)
         await asyncio.sleep(3)
-    world.queue("urgent", 2, template={"spec": {"priorityClassName": "high"}})
-    await world.reach("Pending", "urgent", reason="Unschedulable", limit=2)
+    world.queue("job", 2, **of_class(name) if name else {})
+    await asyncio.sleep(5)
+    assert (world.status()["reason"], world.status()["attempt"]) == (reason, 1 if name else 0)
+
+
+def with_master(cores):
+    trainer = {"name": "trainer", "resources": {"requests": {"cpu": cores}}}
+    return {"masterTemplate": {"spec": {"containers": [trainer]}}}
+
+
+@either_scope
+@in_virtual_time
+async def test_a_job_whose_large_master_leaves_too_little_holds_up_nobody(namespaces):
+    world = SharedCluster(4, 4, namespaces=namespaces)
+    world.queue("huge", 7, **with_master(4))
+    await asyncio.sleep(2)
+    world.queue("job", 2)
+    await world.reach("Running", limit=40)
+
+
+@either_scope
+@in_virtual_time
+async def test_workers_do_not_keep_their_large_master_out_for_ever(namespaces):
+    world = SharedCluster(2, 2, namespaces=namespaces)
+    for node in ("node-0", "node-1"):
+        world.scheduler.occupy(node, 1, name=node)
+    world.queue("job", 3, **with_master(2))
+    await asyncio.sleep(2)
+    for node in ("node-0", "node-1"):
+        world.api.remove("pods", node)
+    assert (await world.reach("Running", limit=500))["restarts"] == 0
+
+
+@either_scope
+@in_virtual_time
+async def test_pods_that_no_node_takes_give_up_their_share_of_the_quota(namespaces):
+    world = SharedCluster(9, namespaces=namespaces)
+    world.limit_pods(6)
+    world.queue("misspelt", 4, **in_pool("none"))
+    await asyncio.sleep(2)
+    world.queue("job", 4)
+    await world.reach("Running", limit=40)
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "lacks"),
+    [
+        ("2 Insufficient cpu, 3 Insufficient nvidia.com/gpu", ["nvidia.com/gpu"]),
+        (
+            "1 Insufficient cpu, 1 node(s) were unschedulable, 2 Insufficient nvidia.com/gpu",
+            ["nvidia.com/gpu"],
+        ),
+        ("1 Insufficient cpu, 2 Insufficient nvidia.com/gpu", ["cpu", "nvidia.com/gpu"]),
+    ],
+)
+def test_a_gpu_job_lacks_cores_only_where_a_gpu_is_free(verdicts, lacks):
+    none = "0/3 nodes are available"
+    message = f"{none}: {verdicts}. preemption: {none}: 3 {NO_VICTIMS}."
+    assert list(shortage_of([Explanation("Unschedulable", message)]).lacks) == lacks
 
 
 @in_virtual_time
-async def test_a_program_that_tires_of_waiting_for_its_peers_spends_no_retry():
+async def test_a_program_that_tires_of_waiting_for_its_peers_loses_no_retry_and_no_turn():
     world = SharedCluster(3)
     world.queue("a", 2, length=150)
     await world.running(name="a")
     world.queue("b", 2, policy={"backoffLimit": 0})
     await asyncio.sleep(100)
+    world.queue("young", 1)
+    await asyncio.sleep(2)
     (waiter,) = filter(world.nodes.running, world.pods("b"))
     world.nodes.exit(waiter, 1)
     status = await world.reach("Succeeded", "b")
+    assert world.order == ["a", "b", "young"]
     assert (status["failures"], status["history"][0]["reason"]) == (0, "GangIncomplete")
 
 
@@ -182,6 +255,14 @@ async def test_with_no_node_for_all_who_share_a_claim_the_job_says_so_and_looks_
     assert world.status()["message"].startswith(words)
     world.scheduler.add_node(4)
     await world.reach("Running", limit=150)
+
+
+@in_virtual_time
+async def test_the_startup_deadline_spans_the_search_for_a_node():
+    world = SharedCluster(3, 3, namespaces=("team",))
+    world.queue("job", 4, **sharing_a_claim(world), policy={"startupDeadlineSeconds": 200})
+    status = await world.reach("Failed", reason="StartupDeadlineExceeded", limit=210)
+    assert status["attempt"] > 2
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -31,6 +31,17 @@ class SharedCluster(World):
 
         self.api.admit = admit
 
+    def priority_classes(self, default=None, **classes):
+        """Each class is its value and whether it preempts."""
+
+        def admit(plural, body):
+            if plural == "pods":
+                name = body["spec"].setdefault("priorityClassName", default)
+                body["spec"]["priority"], preempts = classes.get(name, (0, True))
+                body["spec"]["preemptionPolicy"] = "PreemptLowerPriority" if preempts else "Never"
+
+        self.api.admit = admit
+
     @property
     def order(self):
         return [name for name, _, _ in self.starts]

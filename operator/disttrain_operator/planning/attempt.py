@@ -116,7 +116,8 @@ def start_up(attempt: Attempt, status: JobStatus) -> Plan | None:
         status = _with_problem(status, refusal.problem)
 
     seconds = attempt.spec.run_policy.startup_deadline_seconds
-    deadline = None if queued else after(began_at, seconds)
+    trying_since = status.wait and status.wait.trying_since
+    deadline = None if queued else after(trying_since or began_at, seconds)
     if deadline and now >= deadline:
         late = attempt.gang.pod_name(missing[0] if missing else waiting[0].rank)
         why = f": {status.reason}: {status.message}" if status.reason else ""

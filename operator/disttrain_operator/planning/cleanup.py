@@ -57,6 +57,8 @@ def _out_of_the_way(pod: PodView, now: datetime) -> bool:
         return True
     if pod.deleted_at is None:
         return False
+    if pod.spare:  # it has nothing to save
+        return True
     overdue = _overdue_at(pod)
     return pod.node is None or pod.node_lost or (overdue is not None and now >= overdue)
 

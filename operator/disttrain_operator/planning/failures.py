@@ -1,8 +1,12 @@
 """Whether an attempt is broken, who broke it, and whether there will be another."""
 
+from dataclasses import replace
 from datetime import timedelta
 
+from disttrain.errors import MemoryLimitError
+from disttrain.oom import FUTILE
 from disttrain.restarts import (
+    OOM_KILLED,
     Cause,
     Fault,
     RankEnd,
@@ -31,6 +35,7 @@ _SETTLE_UNREACHABLE = timedelta(seconds=90)  # Kubernetes takes 50 s to call a n
 _ASK_AGAIN = timedelta(seconds=5)
 _LEAST_WAIT_FOR_PEERS = timedelta(minutes=1)
 _LOG_CHARACTERS = 2000
+_TOO_FEW_RANKS = (OOM_KILLED, MemoryLimitError.reason, "ScratchFull", "StorageLimitExceeded")
 
 
 def handle_failure(attempt: Attempt, status: JobStatus) -> Plan | None:
@@ -67,7 +72,21 @@ def handle_failure(attempt: Attempt, status: JobStatus) -> Plan | None:
     unreachable = pod is not None and pod.running and failure_log.log is None
     if unsettled and unreachable and now < noticed + _SETTLE_UNREACHABLE:
         return Plan(status, wake_at=(now + _ASK_AGAIN,))
+    if cause.reason in _TOO_FEW_RANKS and attempt.spec.replicas < attempt.wanted:
+        cause, status = _with_more_ranks(attempt, status, cause)
     return Plan(_after_failure(attempt, status, _record(attempt, cause, pod, failure_log.log)))
+
+
+def _with_more_ranks(attempt: Attempt, status: JobStatus, cause: Cause) -> tuple[Cause, JobStatus]:
+    """It was we who gave each rank more rows than it could hold, so the job is not to blame."""
+    size, estimate = attempt.spec.replicas, cause.memory and cause.memory.replicas_needed
+    needed = min(max(estimate or 2 * size, size + 1), attempt.wanted)
+    message = (
+        f"{size} of {attempt.wanted} ranks were too few, so it goes on with at least {needed}:"
+        f" {cause.message.removesuffix(FUTILE)}"
+    )
+    cause = replace(cause, fault=Fault.DISRUPTION, message=message)
+    return cause, changed(status, min_replicas=needed)
 
 
 def _excused(attempt: Attempt, status: JobStatus, cause: Cause) -> Cause:
@@ -136,7 +155,10 @@ def _after_failure(attempt: Attempt, status: JobStatus, broken: BrokenAttempt) -
     )
     limit = attempt.spec.run_policy.backoff_limit
     if restart_delay(broken.fault, status.failures, limit) is not None:
-        status = changed(between_attempts(status), restarts=status.restarts + 1)
+        # A job that was collecting room keeps its turn, or younger ones would take what it had.
+        wait = status.wait if disrupted and status.phase is not Phase.RUNNING else None
+        wait = wait and wait.model_copy(update={"doubted_since": None})
+        status = changed(between_attempts(status), restarts=status.restarts + 1, wait=wait)
         return entered(status, Phase.RESTARTING, now, broken.reason, broken.message)
     if broken.fault is Fault.FATAL:
         return entered(status, Phase.FAILED, now, broken.reason, broken.message)

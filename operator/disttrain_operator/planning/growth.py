@@ -30,6 +30,8 @@ def grow(attempt: Attempt, step: Plan) -> Plan:
     since = next(c.last_transition_time for c in status.conditions if c.type == Phase.RUNNING)
     if seen.now >= since + _CALM:
         status = changed(status, growths=0)
+    elif status.growths:
+        step = replace(step, wake_at=(*step.wake_at, since + _CALM))
     message = f"running on {size} of {attempt.wanted} ranks" if size < attempt.wanted else None
     if status.reason is None:
         status = explained(status, None, message)
@@ -68,8 +70,9 @@ def _earliest_growth(running_since: datetime, growths: int) -> datetime:
 def _can_stop(attempt: Attempt, status: JobStatus) -> bool:
     """Rank 0 saves a checkpoint when it is stopped, if it has anything to save."""
     progress = status.progress
+    if progress and progress.stage in _WITHOUT_CHECKPOINTS:
+        return False
     if progress and progress.step is not None:
-        nearly_done = progress.total and progress.step >= _NEARLY_DONE * progress.total
-        return not nearly_done and progress.stage not in _WITHOUT_CHECKPOINTS
+        return not (progress.total and progress.step >= _NEARLY_DONE * progress.total)
     # A user's own code need not say how far it is.
     return attempt.spec.command is not None or attempt.spec.function is not None

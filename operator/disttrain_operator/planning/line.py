@@ -4,7 +4,9 @@ The job whose turn it is keeps its pods, placed or not. So it collects each slot
 and an autoscaler sees what it needs. Jobs that want the same room keep out of its way.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import IntEnum
@@ -16,7 +18,8 @@ from disttrain_operator.views.objects import JobView
 from disttrain_operator.views.shapes import Shape
 
 MOST_AVOIDED_NODES = 100  # each is a line in every pod
-# A slot that has just come free is nobody's until the scheduler, or our next try, gets to it.
+# A job counts as too large only when it has seemed so for this long. A slot that has just come
+# free belongs to no job until the scheduler, or our next try at a quota, gets to it.
 DOUBT = timedelta(seconds=20)
 
 
@@ -30,14 +33,16 @@ class Standing(IntEnum):
 
 @dataclass(frozen=True)
 class Contender:
+    """A job that lacks room."""
+
     job: JobView
     status: JobStatus
     wait: Wait
 
     @cached_property
-    def shapes(self) -> list[Shape]:
+    def shapes(self) -> tuple[Shape, ...]:
         """The master's, and the workers' if that differs."""
-        return [Shape.stored(fields) for fields in self.wait.shapes]
+        return tuple(Shape.stored(fields) for fields in self.wait.shapes)
 
     @cached_property
     def age(self) -> tuple[object, ...]:
@@ -49,15 +54,16 @@ class Contender:
         """Contenders of one kind hold up the same jobs."""
         return *self.shapes, *self.wait.lacks, self.wait.quota and self.job.namespace
 
-    def wants_what(self, other: "Contender") -> bool:
-        """Between priority classes, the scheduler's preemption decides."""
+    def also_needs(self, other: "Contender") -> list[str]:
+        """Those of the resources that `other` lacks which this job would take too."""
         wanted = {*self.wait.lacks, *(name for shape in self.shapes for name in shape.requests)}
-        alike = self.shapes[-1].priority_class == other.shapes[-1].priority_class
-        return alike and not wanted.isdisjoint(other.wait.lacks)
+        return [name for name in other.wait.lacks if name in wanted]
 
 
 @dataclass(frozen=True)
 class Turn:
+    """What a job may do now. The job is woken when this changes."""
+
     standing: Standing
     could_fit: bool  # if our other jobs gave up what it lacks
     behind: Contender | None = field(default=None, compare=False)  # it must make way for this one
@@ -68,27 +74,34 @@ class Turn:
 class Line:
     def __init__(self, now: datetime, room: Room, contenders: Iterable[Contender] = ()) -> None:
         self._now, self.room = now, room
-        placed = (((self._standing(c), c.age), c) for c in contenders)
-        self._ordered = sorted(placed, key=lambda entry: entry[0])
+        entries = (((self._standing(c), c.age), c) for c in contenders)
+        ordered = sorted(entries, key=lambda entry: entry[0])
+        self._places = [place for place, _ in ordered]
+        self._contenders = [contender for _, contender in ordered]
+        self._positions: dict[object, list[int]] = defaultdict(list)  # by standing and kind
+        for position, ((standing, _), contender) in enumerate(ordered):
+            self._positions[standing, contender.kind].append(position)
 
     def __bool__(self) -> bool:
-        return bool(self._ordered)
+        return bool(self._contenders)
+
+    def turns(self) -> Iterator[tuple[str, Turn]]:
+        return ((contender.job.uid, self.turn(contender)) for contender in self._contenders)
 
     def turn(self, me: Contender) -> Turn:
         """Of a job as it is now, whether or not it was in the line when that was drawn up."""
-        standing, ahead = self._standing(me), _Ahead()
-        for place, other in self._ordered:
-            if place >= (standing, me.age):
-                break
-            if other.job.uid != me.job.uid:
-                ahead.add(place[0], other)
-        return self._turn(me, standing, ahead.of(standing))
-
-    def turns(self) -> Iterator[tuple[str, Turn]]:
-        ahead = _Ahead()
-        for (standing, _), contender in self._ordered:
-            yield contender.job.uid, self._turn(contender, standing, ahead.of(standing))
-            ahead.add(standing, contender)
+        standing = self._standing(me)
+        tries_to_start = me.status.attempt_start_time and standing is not Standing.GROWING
+        could_fit = bool(tries_to_start) and self._could_fit(me)
+        nearest, reserved = None, frozenset[str]()
+        for other in self._ahead(me, standing):
+            if not (contested := self._contested(me, other)):
+                continue
+            nearest, reserved = nearest or other, reserved | contested
+            if standing is not Standing.WAITING or not self._fits_elsewhere(me, reserved):
+                # The nearest is named, so a job that starts changes one other status, and not all.
+                return Turn(standing, could_fit, nearest, nearest.job.uid)
+        return Turn(standing, could_fit, reserved_nodes=tuple(sorted(reserved)))
 
     def _standing(self, me: Contender) -> Standing:
         wait = me.wait
@@ -96,64 +109,46 @@ class Line:
             return Standing.GROWING
         doubted = wait.doubted_since is not None and self._now >= wait.doubted_since + DOUBT
         aside = wait.aside_until is not None and self._now < wait.aside_until
-        too_large = doubted or aside or self._capacity(me) < wait.ranks
+        too_large = doubted or aside or self.room.capacity(me.shapes, wait.claim) < wait.ranks
         return Standing.TOO_LARGE if too_large else Standing.WAITING
 
-    def _turn(self, me: Contender, standing: Standing, ahead: Sequence[Contender]) -> Turn:
-        could_fit, mine = self._could_fit(me), self._nodes_of(me)
-        rivals, reserved = [], set[str]()
-        for other in filter(me.wants_what, ahead):
-            if other.wait.quota:
-                shared = {ANY_NODE} if other.job.namespace == me.job.namespace else set()
-            else:
-                shared = mine & self._nodes_of(other)
-            if shared:
-                rivals.append(other)
-                reserved |= shared
-        if not rivals:
-            return Turn(standing, could_fit)
-        elsewhere = ANY_NODE not in reserved and self._capacity(me, reserved) >= me.wait.ranks
-        if elsewhere and standing is Standing.WAITING and len(reserved) <= MOST_AVOIDED_NODES:
-            return Turn(standing, could_fit, reserved_nodes=tuple(sorted(reserved)))
-        # The nearest one, so that a job which starts changes the status of one other, not of all.
-        return Turn(standing, could_fit, rivals[-1], rivals[-1].job.uid)
+    def _ahead(self, me: Contender, standing: Standing) -> list[Contender]:
+        """Nearest first, and only the nearest of each kind, so that a long line costs no more.
 
-    def _nodes_of(self, me: Contender) -> set[str]:
-        return {node for shape in me.shapes for node in self.room.slots(shape)}
+        Jobs that grow do not wait for one another, and nor do jobs that are too large.
+        """
+        first_of_its_part = (standing, ())
+        end = bisect_left(
+            self._places, (standing, me.age) if standing is Standing.WAITING else first_of_its_part
+        )
+        nearest = []
+        for positions in self._positions.values():
+            before = bisect_left(positions, end)
+            # The line may still hold this job's own earlier entry, so look one further.
+            last_two = positions[max(before - 2, 0) : before]
+            nearest += [at for at in last_two if self._contenders[at].job.uid != me.job.uid][-1:]
+        return [self._contenders[at] for at in sorted(nearest, reverse=True)]
 
-    def _capacity(self, me: Contender, without: Iterable[str] = ()) -> int:
-        """The most ranks that the nodes could hold, if no other job of ours were on them."""
-        master, workers = self.room.slots(me.shapes[0]), self.room.slots(me.shapes[-1])
-        if not master.keys() - without:
-            return 0
-        return _total(me, [workers[node] for node in workers.keys() - without])
+    def _contested(self, me: Contender, other: Contender) -> frozenset[str]:
+        """The nodes on which this job would be in the other's way."""
+        if not me.also_needs(other):
+            return frozenset()
+        if other.wait.quota:
+            return frozenset([ANY_NODE] if other.job.namespace == me.job.namespace else [])
+        if me.shapes[-1].may_preempt(other.shapes[-1]):
+            return frozenset()
+        return self.room.nodes_for(me.shapes) & self.room.nodes_for(other.shapes)
+
+    def _fits_elsewhere(self, me: Contender, reserved: frozenset[str]) -> bool:
+        if ANY_NODE in reserved or len(reserved) > MOST_AVOIDED_NODES:
+            return False
+        return self.room.capacity(me.shapes, me.wait.claim, reserved) >= me.wait.ranks
 
     def _could_fit(self, me: Contender) -> bool:
-        """The scheduler has filled what it can, so only what our jobs hold is left to be had."""
-        wait, shape = me.wait, me.shapes[-1]
+        """The scheduler has filled what it can, so only what our other jobs hold is to be had."""
+        job, wait = me.job, me.wait
+        if not wait.lacks:
+            return False
         if wait.quota:
-            return self.room.held_in_namespace(me.job.namespace, shape, wait.lacks) >= wait.ranks
-        held = self.room.held_on_nodes(shape, wait.lacks)
-        return bool(wait.lacks) and _total(me, held) >= wait.ranks
-
-
-def _total(me: Contender, by_node: list[int]) -> int:
-    """A master of another shape may fit where a worker does not."""
-    workers = max(by_node, default=0) if me.wait.claim else sum(by_node)
-    return workers + len(me.shapes) - 1
-
-
-class _Ahead:
-    """The last contender of each kind so far, which is all that those behind need to know."""
-
-    def __init__(self) -> None:
-        self._last: dict[object, tuple[Standing, Contender]] = {}
-
-    def add(self, standing: Standing, contender: Contender) -> None:
-        self._last.pop(key := (standing, contender.kind), None)
-        self._last[key] = standing, contender
-
-    def of(self, standing: Standing) -> list[Contender]:
-        """Jobs that run, or that cannot fit, have no turn to defend against their like."""
-        last = self._last.values()
-        return [other for theirs, other in last if theirs < standing or theirs is Standing.WAITING]
+            return self.room.could_have_of_quota(job, me.shapes[-1], wait.lacks) >= wait.ranks
+        return self.room.could_have_on_nodes(job, me.shapes, wait.lacks, wait.claim) >= wait.ranks

@@ -12,7 +12,7 @@ from disttrain.pods import Gang, check_for_cluster
 from disttrain.pods.defaults import with_defaults
 from disttrain.restarts import restart_delay
 from disttrain.schema import checked
-from disttrain.status import RESIZING, JobStatus, Phase
+from disttrain.status import RESIZE_REFUSED, RESIZING, JobStatus, Phase
 from disttrain_operator.planning.attempt import (
     Attempt,
     follow,
@@ -53,8 +53,7 @@ def plan(seen: Observation) -> Plan:
     if status.ended:
         return clean_up(seen, Plan(status), policy)
     try:
-        # The API server has checked the spec only as far as a CRD can.
-        step = _advance(seen, checked(Job, seen.job.header | {"spec": spec}), status)
+        step = _advance_at_possible_size(seen, spec, status)
     except SpecError as error:
         step = Plan(entered(status, Phase.FAILED, seen.now, error.reason, str(error)))
     if (deadline := _active_deadline(step.status, policy)) and not step.status.ended:
@@ -62,9 +61,37 @@ def plan(seen: Observation) -> Plan:
     return clean_up(seen, step, policy)
 
 
+def _advance_at_possible_size(seen: Observation, spec: Raw, status: JobStatus) -> Plan:
+    """The API server has checked the spec only as far as a CRD can.
+
+    Some parameters work on one rank alone. Scaling such a job must not end it.
+    """
+    try:
+        job = checked(Job, seen.job.header | {"spec": spec})
+    except SpecError as error:
+        if not (status.attempt and (unscaled := _on_one_rank(seen, spec))):
+            raise
+        step = _advance(seen, unscaled, status)
+        if step.status.phase is not Phase.RUNNING or step.status.reason:
+            return step
+        message = f"it goes on with 1 rank: {error}"
+        return replace(step, status=explained(step.status, RESIZE_REFUSED, message))
+    return _advance(seen, job, status)
+
+
+def _on_one_rank(seen: Observation, spec: Raw) -> Job | None:
+    try:
+        return checked(Job, seen.job.header | {"spec": spec | {"replicas": 1, "minReplicas": None}})
+    except SpecError:
+        return None
+
+
 def _advance(seen: Observation, job: Job, status: JobStatus) -> Plan:
     policy, now = job.spec.run_policy, seen.now
     status = _after_edits(job.spec, status, now)
+    if status.min_replicas:
+        fewest = min(max(status.min_replicas, job.spec.fewest_replicas), job.spec.replicas)
+        job = _with_spec(job, min_replicas=fewest)
     status = with_image_of_pods(seen, job.spec, status)
     if status.attempt_start_time and waits_for_replaced_image(seen, status):
         status = entered(between_attempts(status), Phase.PENDING, now)
@@ -78,7 +105,7 @@ def _advance(seen: Observation, job: Job, status: JobStatus) -> Plan:
     if policy.suspend:
         if status.phase is Phase.SUSPENDED:
             return Plan(status)
-        status = changed(between_attempts(status), start_time=None, replicas=None)
+        status = changed(_without_size(status), start_time=None)
         return Plan(entered(status, Phase.SUSPENDED, now, message="runPolicy.suspend is true"))
     if status.start_time is None:
         status = entered(changed(status, start_time=now), Phase.PENDING, now)
@@ -98,7 +125,16 @@ def _after_edits(spec: JobSpec, status: JobStatus, now: datetime) -> JobStatus:
     if status.spec_digest == spec_digest(spec) and size >= spec.fewest_replicas:
         return changed(status, replicas=size)
     why = (RESIZING, f"going from {size} to {spec.replicas} ranks") if size != spec.replicas else ()
-    return entered(changed(between_attempts(status), replicas=None), Phase.PENDING, now, *why)
+    return entered(_without_size(status), Phase.PENDING, now, *why)
+
+
+def _without_size(status: JobStatus) -> JobStatus:
+    """Between attempts. The spec may have changed, so what was learnt of its size is dropped."""
+    return changed(between_attempts(status), replicas=None, min_replicas=None)
+
+
+def _with_spec(job: Job, **fields: int | None) -> Job:
+    return job.model_copy(update={"spec": job.spec.model_copy(update=fields)})
 
 
 def _go_on(attempt: Attempt, status: JobStatus) -> Plan:
@@ -142,9 +178,7 @@ def _begin_attempt(seen: Observation, job: Job, status: JobStatus) -> Plan:
 
 def _attempt(seen: Observation, job: Job, status: JobStatus, began_at: datetime) -> Attempt:
     image = replace(seen.image, name=status.worker_image or seen.image.name)
-    sized = job.model_copy(
-        update={"spec": job.spec.model_copy(update={"replicas": status.replicas})}
-    )
+    sized = _with_spec(job, replicas=status.replicas)
     avoided = () if status.phase is Phase.RUNNING else avoided_nodes(seen, status.wait)
     gang = Gang(sized, status.attempt, image, avoided_nodes=avoided)
     return Attempt(seen, gang, began_at, wanted=job.spec.replicas)

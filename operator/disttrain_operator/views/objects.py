@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Self
 
 from disttrain.job import API_VERSION, KIND
@@ -19,7 +20,11 @@ class View:
     uid: str
     job_id: str
     version: int = field(compare=False)
-    gone: bool = False  # its last known state, kept for a while after its deletion
+    gone_at: datetime | None = None  # its last known state is kept for a while after that
+
+    @property
+    def gone(self) -> bool:
+        return self.gone_at is not None
 
     def after(self, earlier: Self) -> Self:
         """This view, with what only the sight of an earlier one can tell."""

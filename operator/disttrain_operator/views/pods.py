@@ -219,6 +219,13 @@ class PodView(View):
         return self.started and not (self.exit or self.gone)
 
     @property
+    def holds_room(self) -> bool:
+        """Whether its going frees room. A lost node has none, and a finalizer keeps none."""
+        lost = self.node_lost or (self.disruption and self.disruption.reason == NODE_LOST)
+        only_finalizer = self.deleted_at and not self.grace_seconds and not self.gone
+        return self.node is not None and not (lost or only_finalizer)
+
+    @property
     def gang_name(self) -> str:
         """From the pod's name, since a template could point a label at another's Workload."""
         return re.sub(r"-(master|worker-\d+)$", "", self.name)

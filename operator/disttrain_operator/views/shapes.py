@@ -85,16 +85,26 @@ class Shape:
             "terms": [term.get("matchExpressions", []) for term in terms],
             "tolerations": pod_spec.get("tolerations"),
             "priorityClassName": pod_spec.get("priorityClassName"),
+            "neverPreempts": pod_spec.get("preemptionPolicy") == "Never",
         }
-        return Shape.stored({name: value for name, value in fields.items() if value})
+        fields = {name: value for name, value in fields.items() if value}
+        if isinstance(priority := pod_spec.get("priority"), int):  # admission fills it in
+            fields["priority"] = priority
+        return Shape.stored(fields)
 
     @staticmethod
     def stored(fields: Raw) -> "Shape":
         return _shared(json.dumps(fields, sort_keys=True))
 
-    @property
-    def priority_class(self) -> str:
-        return str(self.fields.get("priorityClassName", ""))
+    def may_preempt(self, other: "Shape") -> bool:
+        """Only a pod that exists shows its class's priority, so another class gets one try."""
+        mine, theirs = self.fields, other.fields
+        own_class = mine.get("priorityClassName")
+        if own_class == theirs.get("priorityClassName") or mine.get("neverPreempts"):
+            return False
+        if own_class and "priority" not in mine:
+            return True
+        return bool(mine.get("priority", 0) > theirs.get("priority", 0))
 
     def slots_on(self, node: NodeView) -> int:
         """How many such pods the node could hold if no job of ours were on it."""

@@ -10,7 +10,7 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-from disttrain.errors import DeviceError
+from disttrain.errors import MemoryLimitError
 from disttrain.job.tasks import USUAL_ROUNDS
 from disttrain.job.xgboost_params import OBJECTIVES, checked_params
 from disttrain.memory import quantity, rounded_up
@@ -157,7 +157,7 @@ class XGBoostLearner(Learner):
         if not self._data.is_searched:
             self._data.footprint(runtime).report(in_memory=whole)
         if not in_memory and params.get("device") == "cuda":
-            raise DeviceError(
+            raise MemoryLimitError(
                 "XGBoost on a GPU needs its rows in memory; add replicas, or set"
                 f" resources.limits.memory to {quantity(rounded_up(whole))}"
             )
