@@ -1694,6 +1694,9 @@ spec:
                 description: The ranks of the current attempt. With `minReplicas`, they may be fewer than
                   asked for.
                 type: integer
+              minReplicas:
+                description: The fewest ranks that it runs on, since fewer ran out of memory or disk.
+                type: integer
               growths:
                 description: How often the job has lately taken ranks back. Each time delays the next.
                 type: integer
@@ -1738,6 +1741,11 @@ spec:
                     description: Until when it lets younger jobs pass for that reason.
                     format: date-time
                     type: string
+                  tryingSince:
+                    description: Since when it has tried one attempt after another. `startupDeadlineSeconds`
+                      spans them.
+                    format: date-time
+                    type: string
                   claim:
                     description: The claim that ties all its ranks to one node.
                     type: string
@@ -1748,7 +1756,7 @@ spec:
                     items:
                       type: string
                   searchAfter:
-                    description: When to look for such a node again, after none was found.
+                    description: When to look again for such a node, or for one that holds a large master.
                     format: date-time
                     type: string
               failures:

@@ -1671,6 +1671,9 @@ spec:
                 description: The ranks of the current attempt. With `minReplicas`, they may be fewer than
                   asked for.
                 type: integer
+              minReplicas:
+                description: The fewest ranks that it runs on, since fewer ran out of memory or disk.
+                type: integer
               growths:
                 description: How often the job has lately taken ranks back. Each time delays the next.
                 type: integer
@@ -1715,6 +1718,11 @@ spec:
                     description: Until when it lets younger jobs pass for that reason.
                     format: date-time
                     type: string
+                  tryingSince:
+                    description: Since when it has tried one attempt after another. `startupDeadlineSeconds`
+                      spans them.
+                    format: date-time
+                    type: string
                   claim:
                     description: The claim that ties all its ranks to one node.
                     type: string
@@ -1725,7 +1733,7 @@ spec:
                     items:
                       type: string
                   searchAfter:
-                    description: When to look for such a node again, after none was found.
+                    description: When to look again for such a node, or for one that holds a large master.
                     format: date-time
                     type: string
               failures:
