@@ -16,6 +16,7 @@ from disttrain.errors import JobError, SpecError
 from disttrain.job import JobSpec
 from disttrain.reports import EXIT_CODES, Ending, Outcome, Progress, Result
 from disttrain_worker.libraries import (
+    import_numpy_for_sorting,
     import_xgboost_alone,
     keep_pandas_out,
     loading_problem,
@@ -72,6 +73,8 @@ def _work(env: RankEnvironment, watchdog: Watchdog) -> Result | None:
     watchdog.report(Progress(stage="loading"))
 
     # Imported late: from here on a rank that freezes is noticed.
+    if env.spec.xgboost:
+        import_numpy_for_sorting()
     from disttrain_worker.runtime.communicator import Communicator
     from disttrain_worker.runtime.context import Runtime
     from disttrain_worker.runtime.result import Usage, publish
