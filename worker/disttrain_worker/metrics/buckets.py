@@ -71,6 +71,15 @@ class Buckets:
     def mixed(self) -> NDArray[np.bool_]:
         return self.low < self.high
 
+    def take(self, places: NDArray[np.intp]) -> "Buckets":
+        """By places, which is several times as fast as by a mask."""
+        return Buckets(self.low[places], self.high[places], self.mass.take(places, axis=0))
+
+    def joined(self, others: "Buckets") -> "Buckets":
+        low, high = np.append(self.low, others.low), np.append(self.high, others.high)
+        both = Buckets(low, high, np.concatenate([self.mass, others.mass]))
+        return both.take(np.argsort(low, kind="stable"))
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -106,17 +115,10 @@ class Tally:
         buckets = self._measure(low, high)
         while len(buckets.low):
             pieces = np.where(buckets.mixed, pieces_for(buckets), 1)
-            split = pieces > 1
-            if not split.any():
+            if not len(split := np.flatnonzero(pieces > 1)):
                 break
             parts = self._measure(*_divide(buckets.low[split], buckets.high[split], pieces[split]))
-            low = np.concatenate([buckets.low[~split], parts.low])
-            order = np.argsort(low, kind="stable")
-            buckets = Buckets(
-                low[order],
-                np.concatenate([buckets.high[~split], parts.high])[order],
-                np.concatenate([buckets.mass[~split], parts.mass])[order],
-            )
+            buckets = buckets.take(np.flatnonzero(pieces <= 1)).joined(parts)
         return buckets
 
     def _measure(self, low: Keys, high: Keys) -> Buckets:
@@ -125,25 +127,24 @@ class Tally:
         if self.running is None:
             mass = (stop - start).astype(np.float64)[:, None]
         else:
-            mass = self.running[stop] - self.running[start]
-        held = stop > start
+            mass = np.column_stack([kind[stop] - kind[start] for kind in self.running.T])
+        held = np.flatnonzero(stop > start)
         extremes = np.zeros((2, len(low)), np.uint64)
-        extremes[0, held] = ~self.keys[start[held]]  # inverted, so that one `max` finds both
-        extremes[1, held] = self.keys[stop[held] - 1]
-        mass, extremes = self.reducer.sum_and_max(mass, extremes)
-        occupied = extremes[0] > 0
-        return Buckets(~extremes[0, occupied], extremes[1, occupied], mass[occupied])
+        extremes[0][held] = ~self.keys[start[held]]  # inverted, so that one `max` finds both
+        extremes[1][held] = self.keys[stop[held] - 1]
+        mass, (inverted, greatest) = self.reducer.sum_and_max(mass, extremes)
+        return Buckets(~inverted, greatest, mass).take(np.flatnonzero(inverted > 0))
 
 
 def _divide(low: Keys, high: Keys, pieces: NDArray[np.int64]) -> tuple[Keys, Keys]:
     span = high - low + np.uint64(1)
-    pieces = np.minimum(pieces.astype(np.uint64), span).astype(np.int64)
-    parent = np.repeat(np.arange(len(low)), pieces)
-    place = np.arange(len(parent)) - (np.cumsum(pieces) - pieces)[parent]
-    count, low = pieces[parent].astype(np.uint64), low[parent]
-    width, rest = np.divmod(span[parent], count)  # `span` times a place could overflow
-    first, after = place.astype(np.uint64), (place + 1).astype(np.uint64)
-    return (
-        low + width * first + rest * first // count,
-        low + width * after + rest * after // count - np.uint64(1),
-    )
+    counts = np.minimum(pieces.astype(np.uint64), span)
+    width, rest = np.divmod(span, counts)  # `span` times a place could overflow
+    pieces = counts.astype(np.int64)
+    ends = np.cumsum(pieces)
+    place = (np.arange(ends[-1]) - (ends - pieces).repeat(pieces)).astype(np.uint64)
+    lows = low.repeat(pieces) + width.repeat(pieces) * place
+    lows += rest.repeat(pieces) * place // counts.repeat(pieces)
+    highs = np.roll(lows, -1) - np.uint64(1)
+    highs[ends - 1] = high
+    return lows, highs
