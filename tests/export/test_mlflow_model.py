@@ -123,6 +123,16 @@ def test_the_servers_handler_needs_only_the_requirements(exported, tmp_path):
     assert json.loads(answer)["predictions"] == model.predict(rows).to_dict("records")
 
 
+@pytest.mark.slow
+def test_a_network_needs_only_its_requirements(tmp_path):
+    model = load_model(RELEASED / "done/mlp")
+    path, example = model.export("mlflow", tmp_path / "export"), "serving_input_example.json"
+    libraries = environment(tmp_path, (path / "requirements.txt").read_text().splitlines())
+    answer = run_python(libraries, HANDLER, path, (path / example).read_text())
+    rows = pd.DataFrame(**json.loads((path / example).read_text())["dataframe_split"])
+    assert json.loads(answer)["predictions"] == model.predict(rows).to_dict("records")
+
+
 def test_a_frame_keeps_its_types_and_its_index(exported):
     (model, path), frame = exported, customers(60, 2).set_axis(range(60, 0, -1))
     for rows in frame, frame.astype({"age": float, "shop": float, "town": "category"}):
