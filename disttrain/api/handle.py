@@ -64,9 +64,10 @@ class JobHandle:
             self.status()
             warn = partial(write, stream=sys.stderr)
             return "\n".join(JobLogs(self._api, self._stored, warn, tail=tail).lines())
-        if rank not in range(self._job.spec.replicas):
-            raise SpecError(f"{self.name} has the ranks 0 to {self._job.spec.replicas - 1}")
         status = self.status()
+        replicas = self._stored["spec"].get("replicas", 1)  # it may have been scaled
+        if rank not in range(replicas):
+            raise SpecError(f"{self.name} has the ranks 0 to {replicas - 1}")
         pod = Gang(self._job, status.attempt).pod_name(rank)
         try:
             lines = lines_of(b"".join(self._api.log(pod, {}, unfinished=True)))

@@ -11,7 +11,7 @@ from disttrain.cluster import logs
 from disttrain.cluster.client import ClusterChoice
 from disttrain.cluster.command import job_logs
 from disttrain.job import PLURAL, Job
-from disttrain.pods import Gang, build_pod
+from disttrain.pods import Gang, build_pod, build_spare
 from tests.support.cluster_namespace import job
 from tests.support.fake_api_server import FakeApiServer
 
@@ -29,7 +29,8 @@ class Demo:
         self.stored["status"] = {"phase": "Running"}
 
     def pod(self, attempt, rank, text="", phase="Running"):
-        pod = build_pod(Gang(self._job, attempt), rank) | {"status": {"phase": phase}}
+        build = build_pod if rank < self._job.spec.replicas else build_spare
+        pod = build(Gang(self._job, attempt), rank) | {"status": {"phase": phase}}
         name = self.api.create("pods", pod)["metadata"]["name"]
         self.api.logs[name].write(text)
         return name
@@ -71,6 +72,7 @@ async def test_all_ranks_come_after_the_end_of_earlier_attempts(demo):
     demo.pod(2, 2, "two\n")
     demo.pod(2, 0, f"first\n{BEAT}\x1b[2Jsecond\n{BEAT * 5}")
     demo.pod(2, 1, "10%\r100%\n")
+    demo.pod(2, 3, phase="Pending")  # a spare, which is no rank
     result = await demo.run("demo")
     assert (result.exit_code, result.stderr) == (0, "")
     assert result.stdout.splitlines() == [

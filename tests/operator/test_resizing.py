@@ -103,6 +103,17 @@ async def test_it_grows_only_while_it_has_a_checkpoint_to_go_on_from():
     await world.reach("Running", replicas=4, limit=12)
 
 
+@pytest.mark.parametrize("task", [{"partition": {"parts": 2}}, {"predict": {"model": "s3://b/m"}}])
+@in_virtual_time
+async def test_a_task_that_would_start_over_asks_for_no_more_room(task):
+    world = SharedCluster(2)
+    graph = {"edges": [{"source": "s3://b/edges"}]}
+    elastic(world, command=None, graph=graph, output="s3://b/o", **task)
+    await world.reach("Running", message="running on 2 of 4 ranks", limit=12)
+    await asyncio.sleep(5)
+    assert len(world.pods()) == 2
+
+
 @in_virtual_time
 async def test_a_job_that_waits_comes_before_one_that_grows_and_that_before_one_too_large():
     world = SharedCluster(2)

@@ -7,12 +7,14 @@ autoscaler sees it, and it holds the room until the job moves in.
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from disttrain.status import RESIZING, JobStatus, Phase
+from disttrain.job import JobSpec
+from disttrain.status import RESIZING, JobStatus, Phase, Wait
 from disttrain_operator.planning.attempt import Attempt, with_creation
 from disttrain_operator.planning.placement import new_wait, turn_of
 from disttrain_operator.planning.plans import Plan
 from disttrain_operator.planning.room import shortage_of
 from disttrain_operator.planning.statuses import between_attempts, changed, entered, explained
+from disttrain_operator.views.pods import PodView
 
 # Growing costs a restart, so the room must have lasted, and the gain must be worth it.
 _STEADY = timedelta(seconds=10)
@@ -26,45 +28,71 @@ _WITHOUT_CHECKPOINTS = ("loading", "binning", "writing")
 
 def grow(attempt: Attempt, step: Plan) -> Plan:
     """The plan for a running attempt, with its spare pods, or the end of the attempt."""
-    seen, status, size = attempt.seen, step.status, attempt.spec.replicas
-    since = next(c.last_transition_time for c in status.conditions if c.type == Phase.RUNNING)
-    if seen.now >= since + _CALM:
-        status = changed(status, growths=0)
-    elif status.growths:
-        step = replace(step, wake_at=(*step.wake_at, since + _CALM))
-    message = f"running on {size} of {attempt.wanted} ranks" if size < attempt.wanted else None
-    if status.reason is None:
-        status = explained(status, None, message)
-    # A partition job would start from the beginning.
-    if size == attempt.wanted or attempt.spec.partition or status.succeeded_ranks:
+    seen, size = attempt.seen, attempt.spec.replicas
+    step = _forgetting_growths(step, seen.now)
+    status = step.status
+    if size < attempt.wanted and status.reason is None:
+        status = explained(status, None, f"running on {size} of {attempt.wanted} ranks")
+    if size == attempt.wanted or _would_start_over(attempt.spec) or status.succeeded_ranks:
         return replace(step, status=changed(status, wait=None))
 
     spares = [pod for pod in attempt.spares if not (pod.deleted_at or pod.exit)]
-    wait = status.wait or new_wait(attempt.gang, list(attempt.pods.values()), size)
-    refusal = attempt.refusal.problem if attempt.refusal else None
-    if shortage := shortage_of([refusal, *(pod.problem for pod in spares)]):
-        wait = wait.model_copy(update={"lacks": list(shortage.lacks), "quota": shortage.quota})
-    step = replace(step, status=(status := changed(status, wait=wait)))
+    wait = _wait_of_spares(attempt, status, spares)
+    status = changed(status, wait=wait)
+    step = replace(step, status=status)
     if turn_of(seen, status, wait).behind:
-        return step
+        return step  # without its spares, whose room another job needs to start
 
-    placed = [pod.placed_at for pod in spares if pod.placed_at and not pod.node_lost]
-    larger = size + len(placed)
-    if placed and (larger == attempt.wanted or len(placed) >= _LEAST_GAIN * size):
-        due = max(max(placed) + _STEADY, _earliest_growth(since, status.growths))
+    placed_at = [pod.placed_at for pod in spares if pod.placed_at]
+    larger = size + len(placed_at)
+    if placed_at and (larger == attempt.wanted or len(placed_at) >= _LEAST_GAIN * size):
+        due = max(max(placed_at) + _STEADY, _earliest_growth(status))
         if seen.now < due:
             step = replace(step, wake_at=(*step.wake_at, due))
         elif _can_stop(attempt, status):
-            growths = status.growths + 1
-            status = changed(between_attempts(status), wait=wait, replicas=larger, growths=growths)
-            message = f"there is room for {larger} of {attempt.wanted} ranks"
-            return Plan(entered(status, Phase.PENDING, seen.now, RESIZING, message))
+            return Plan(_grown(attempt, status, larger))
     missing = sorted({*range(size, attempt.wanted)} - {pod.rank for pod in attempt.spares})
     return with_creation(attempt, replace(step, keep_spares=True), tuple(missing))
 
 
-def _earliest_growth(running_since: datetime, growths: int) -> datetime:
-    return running_since + min(_FIRST_RUN * 2.0 ** min(growths, 16), _LONGEST_RUN)
+def _running_since(status: JobStatus) -> datetime:
+    return next(c.last_transition_time for c in status.conditions if c.type == Phase.RUNNING)
+
+
+def _forgetting_growths(step: Plan, now: datetime) -> Plan:
+    """After a calm spell, earlier growths no longer delay the next."""
+    if not step.status.growths:
+        return step
+    calm_at = _running_since(step.status) + _CALM
+    if now < calm_at:
+        return replace(step, wake_at=(*step.wake_at, calm_at))
+    return replace(step, status=changed(step.status, growths=0))
+
+
+def _would_start_over(spec: JobSpec) -> bool:
+    """These tasks cannot go on with another number of ranks."""
+    return bool(spec.partition or (spec.predict and spec.graph))
+
+
+def _wait_of_spares(attempt: Attempt, status: JobStatus, spares: list[PodView]) -> Wait:
+    ranks = list(attempt.pods.values())
+    wait = status.wait or new_wait(attempt.gang, ranks, attempt.spec.replicas)
+    refusal = attempt.refusal.problem if attempt.refusal else None
+    if shortage := shortage_of([refusal, *(pod.problem for pod in spares)]):
+        return wait.model_copy(update={"lacks": list(shortage.lacks), "quota": shortage.quota})
+    return wait
+
+
+def _earliest_growth(status: JobStatus) -> datetime:
+    return _running_since(status) + min(_FIRST_RUN * 2.0 ** min(status.growths, 16), _LONGEST_RUN)
+
+
+def _grown(attempt: Attempt, status: JobStatus, size: int) -> JobStatus:
+    """Between attempts, but still in the line, so that no younger job takes the room."""
+    fields = {"wait": status.wait, "replicas": size, "growths": status.growths + 1}
+    status = changed(between_attempts(status), **fields)
+    message = f"there is room for {size} of {attempt.wanted} ranks"
+    return entered(status, Phase.PENDING, attempt.seen.now, RESIZING, message)
 
 
 def _can_stop(attempt: Attempt, status: JobStatus) -> bool:

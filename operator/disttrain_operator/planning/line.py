@@ -91,17 +91,17 @@ class Line:
     def turn(self, me: Contender) -> Turn:
         """Of a job as it is now, whether or not it was in the line when that was drawn up."""
         standing = self._standing(me)
-        tries_to_start = me.status.attempt_start_time and standing is not Standing.GROWING
-        could_fit = bool(tries_to_start) and self._could_fit(me)
         nearest, reserved = None, frozenset[str]()
         for other in self._ahead(me, standing):
             if not (contested := self._contested(me, other)):
                 continue
             nearest, reserved = nearest or other, reserved | contested
             if standing is not Standing.WAITING or not self._fits_elsewhere(me, reserved):
+                # A job that gives way need not know if it could fit, unless that would move it up.
+                could_fit = standing is Standing.TOO_LARGE and self._could_fit(me)
                 # The nearest is named, so a job that starts changes one other status, and not all.
                 return Turn(standing, could_fit, nearest, nearest.job.uid)
-        return Turn(standing, could_fit, reserved_nodes=tuple(sorted(reserved)))
+        return Turn(standing, self._could_fit(me), reserved_nodes=tuple(sorted(reserved)))
 
     def _standing(self, me: Contender) -> Standing:
         wait = me.wait
@@ -147,7 +147,8 @@ class Line:
     def _could_fit(self, me: Contender) -> bool:
         """The scheduler has filled what it can, so only what our other jobs hold is to be had."""
         job, wait = me.job, me.wait
-        if not wait.lacks:
+        tries_to_start = me.status.attempt_start_time and me.status.phase is not Phase.RUNNING
+        if not (tries_to_start and wait.lacks):
             return False
         if wait.quota:
             return self.room.could_have_of_quota(job, me.shapes[-1], wait.lacks) >= wait.ranks
