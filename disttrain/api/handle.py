@@ -65,7 +65,7 @@ class JobHandle:
             warn = partial(write, stream=sys.stderr)
             return "\n".join(JobLogs(self._api, self._stored, warn, tail=tail).lines())
         status = self.status()
-        replicas = self._stored["spec"].get("replicas", 1)  # it may have been scaled
+        replicas = max(self._job.spec.replicas, status.replicas or 0)  # it may have been scaled
         if rank not in range(replicas):
             raise SpecError(f"{self.name} has the ranks 0 to {replicas - 1}")
         pod = Gang(self._job, status.attempt).pod_name(rank)

@@ -231,6 +231,15 @@ def test_a_deadline_is_not_blamed_on_the_last_crash(server):
     assert result.stderr == "error: demo failed (DeadlineExceeded): too late\n"
 
 
+def test_a_handle_knows_the_ranks_that_scaling_added(server):
+    scaled = stored(phase="Pending", replicas=9)
+    server.answers = {"POST disttrainingjobs": [stored()], "GET demo": [scaled]}
+    handle = disttrain.submit(script("demo", "true"), progress=False)
+    assert handle.logs(8) == ""
+    with pytest.raises(disttrain.SpecError, match="ranks 0 to 8"):
+        handle.logs(9)
+
+
 def test_a_handle_times_out_and_then_raises_the_jobs_error(server):
     failed = stored(phase="Failed", reason="BadData", message="no rows")
     server.answers = {"POST disttrainingjobs": [stored()], "GET demo": [stored()], "watch": [""]}
