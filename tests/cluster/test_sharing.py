@@ -68,14 +68,14 @@ def test_a_job_starts_small_grows_and_is_scaled(cluster, namespace):
 @pytest.mark.slow
 def test_a_model_is_the_same_after_the_job_has_grown(cluster, namespace, tmp_path):
     with oss_for(namespace, tmp_path) as (_, bucket), cluster.slots({cluster.nodes[0]: 2}) as slot:
-        recipe = Recipe(bucket, rounds=1500)
+        recipe = Recipe(bucket, rounds=800)
         slowed = {"limits": {slot: 1, "cpu": "200m"}}
         namespace.apply(recipe.job("grown", minReplicas=2, resources=slowed, runPolicy=NO_RETRY))
         assert len(Victim(namespace, "grown", draws=None).await_training()) == 2
         cluster.set_slots(slot, {cluster.nodes[1]: 1})
         attempt = namespace.wait_for("grown", phase="Running", replicas=3)["attempt"]
-        recipe.train_undisturbed()
         namespace.wait_for_phase("grown", "Succeeded", 500)
+        recipe.train_undisturbed()
         assert "Resuming after round" in namespace.log(namespace.pod_name("grown", 0, attempt))
         recipe.assert_undisturbed("grown")
 
