@@ -16,7 +16,7 @@ from disttrain.job.quantities import parse_quantity
 from disttrain.local import attempt as local_attempt
 from disttrain.local.runner import run_job as run_locally
 from disttrain.memory import MIB, MemoryUse, quantity, rounded_up
-from disttrain_worker.runtime.monitor.outcome_file import write_note, write_outcome
+from disttrain_worker.runtime.monitor.outcome_file import create, write_note, write_outcome
 from tests.support import cluster_namespace
 from tests.support.ranks import Attempt, manifest, refusal, run_job, wait_until
 from tests.support.samples import job
@@ -55,6 +55,9 @@ def test_a_killed_rank_has_left_its_limit_its_estimate_and_its_step(tmp_path):
 
 def test_a_late_note_does_not_cover_an_outcome(tmp_path):
     file = tmp_path / "outcome"
+    write_note(str(file), {"step": 0})
+    assert not file.exists()  # or a late note would keep its folder from being deleted
+    create(str(file))
     write_note(str(file), {"stage": "a long name", "step": 1000})
     write_note(str(file), {"step": 2})
     assert MemoryUse.left_in(file.read_text()) == MemoryUse(step=2)

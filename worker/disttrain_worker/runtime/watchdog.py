@@ -22,7 +22,7 @@ from typing import NoReturn
 
 from disttrain.environment import GPUS_VARIABLE, OUTCOME_VARIABLE
 from disttrain.reports import Ending, Outcome, Progress, heartbeat_seconds
-from disttrain_worker.runtime.monitor import protocol
+from disttrain_worker.runtime.monitor import outcome_file, protocol
 
 # The first reports of a tick are sent at once, since the caller may hold the GIL next. Of any
 # further ones, the thread sends only the last.
@@ -161,6 +161,7 @@ class Watchdog:
             signals_fd=signals,
             stacks_fd=stacks,
         )
+        outcome_file.create(settings.outcome_file)
         command = [sys.executable, "-I", "-S", "-c", _MONITOR, json.dumps(settings)]
         self._channel, theirs = socket.socketpair()
         # It inherits the mask, and so outlasts a signal to the rank's whole process group.

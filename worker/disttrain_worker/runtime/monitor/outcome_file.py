@@ -14,7 +14,13 @@ _NOTE_START = b'{"memory"'
 _NOTE_BYTES = 400  # notes of one length cover each other, so a kill never finds the file empty
 
 
+def create(path: str) -> None:
+    with suppress(OSError), _locked(path, os.O_CREAT):
+        pass
+
+
 def write_note(path: str, memory: Mapping[str, object]) -> None:
+    """It creates no file, since the monitor may outlast a rank whose folder is being deleted."""
     with suppress(OSError), _locked(path) as descriptor:
         if not _has_outcome(descriptor):
             os.pwrite(descriptor, json.dumps({"memory": memory}).encode().ljust(_NOTE_BYTES), 0)
@@ -22,7 +28,7 @@ def write_note(path: str, memory: Mapping[str, object]) -> None:
 
 def write_outcome(path: str, outcome: bytes, *, replace: bool) -> None:
     """Without `replace`, an outcome that is there already stands."""
-    with suppress(OSError), _locked(path) as descriptor:
+    with suppress(OSError), _locked(path, os.O_CREAT) as descriptor:
         if replace or not _has_outcome(descriptor):
             os.ftruncate(descriptor, 0)
             os.write(descriptor, outcome)
@@ -33,8 +39,8 @@ def _has_outcome(descriptor: int) -> bool:
 
 
 @contextmanager
-def _locked(path: str) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+def _locked(path: str, flags: int = 0) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDWR | flags, 0o666)
     try:
         with suppress(OSError):  # not every file system has locks, and the outcome matters more
             fcntl.flock(descriptor, fcntl.LOCK_EX)
