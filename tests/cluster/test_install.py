@@ -15,6 +15,13 @@ from tests.support.job_cases import ACCEPTED, REFUSED, training
 
 SUSPENDED = {"suspend": True}
 CRD = "crd/disttrainingjobs.disttrain.dev"
+WORKER_CHECK = """
+import crcmod._crcfunext, pyarrow, pyarrow.compute, xgboost
+assert not find_spec("kopf")
+for zone in "America/New_York", "US/Eastern":  # noon UTC on 2024-07-01, in summer time
+    noon = pyarrow.scalar(1719835200, pyarrow.timestamp("s", zone))
+    assert pyarrow.compute.hour(noon).as_py() == 8
+"""
 
 
 @pytest.fixture(scope="module")
@@ -162,7 +169,7 @@ def test_deploy_is_the_chart(cluster):
     ("image", "check"),
     [
         ("operator", "assert not any(map(find_spec, ['numpy', 'xgboost', 'disttrain_worker']))"),
-        ("worker", "import crcmod._crcfunext, xgboost; assert not find_spec('kopf')"),
+        ("worker", WORKER_CHECK),
     ],
     ids=["operator", "worker"],
 )
