@@ -4,9 +4,9 @@ The network, the fanout, the batches and the loss are those of a default `gnn` j
 """
 
 import json
-import resource
 import sys
 import time
+from pathlib import Path
 
 import dgl
 import numpy as np
@@ -49,16 +49,20 @@ def link_loss(batch):
     return functional.softplus(-(starts * ends).sum(1)).mean() + false
 
 
+def node_loss(batch):
+    return functional.cross_entropy(forward(batch), y[batch])
+
+
+count, batch_size, loss_of = (
+    (links, 8192, link_loss) if task == "link" else (len(x), 1024, node_loss)
+)
 began, busy = time.perf_counter(), time.process_time()
-for batch in torch.randperm(links if task == "link" else len(x)).split(
-    8192 if task == "link" else 1024
-):
-    loss = (
-        link_loss(batch) if task == "link" else functional.cross_entropy(forward(batch), y[batch])
-    )
+for batch in torch.randperm(count).split(batch_size):
+    loss = loss_of(batch)
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
 seconds, cpu = time.perf_counter() - began, time.process_time() - busy
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+# Not ru_maxrss, which starts at the size of the process that started this one.
+peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 print(json.dumps({"seconds": seconds, "cpuSeconds": cpu, "mebibytes": peak}))

@@ -233,6 +233,8 @@ class SageLearner(NetworkLearner, Generic[Data]):
         self._cache_use = {"hits": hits, "misses": misses}
         self.runtime.watchdog.report(Progress(stage="predicting"))
         self.inferred = self.infer()
+        if not self.task.embeddings:
+            self.inferred.embeddings.clear()  # which makes room for the metrics
         self.scores = {table: self.scores_from(self.inferred, table) for table in tables}
         return self.scores
 

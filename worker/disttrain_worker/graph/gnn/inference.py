@@ -11,8 +11,9 @@ from disttrain_worker.graph.gnn.network import GraphSage, SageShape
 from disttrain_worker.graph.gnn.sampling import Neighbours
 from disttrain_worker.graph.sharding.routes import RowRequest
 from disttrain_worker.graph.sharding.sorting import Ints, distinct, firsts
+from disttrain_worker.sources.batches import release_freed_memory
 
-PIECE_VALUES = 1 << 22  # that the nodes or edges of one piece carry between them
+PIECE_VALUES = 1 << 20  # that the nodes or edges of one piece carry between them
 
 _Inputs = Callable[[str, Ints], Tensor]  # of a layer, for some of this rank's nodes of a type
 
@@ -40,6 +41,7 @@ def infer(network: GraphSage, neighbours: Neighbours, places: Mapping[str, Ints]
     shape, graph, device = network.shape, neighbours.graph, network.device
     values: dict[str, Ints] = {}
     embeddings: dict[str, Ints] = {}
+    release_freed_memory()  # a layer's values need fresh pages, not the gaps that training left
 
     def first(name: str, nodes: Ints) -> Tensor:
         extras = torch.from_numpy(edge_counts(shape, neighbours, name, nodes)).to(device)
@@ -79,11 +81,8 @@ def _layer(
     for nodes in _pieces(count, piece):
         sums[nodes] = layer.of_own(name, inputs(name, nodes)).cpu()
     for relation in (relation for relation in layer.relations if relation[2] == name):
-        starts, sources = (
-            neighbours.incoming[relation].starts,
-            neighbours.incoming[relation].sources,
-        )
-        owners = graph.ranges(relation[0])
+        incoming, owners = neighbours.incoming[relation], graph.ranges(relation[0])
+        starts, sources = incoming.starts, incoming.sources
         # A rank that has run out of edges goes on answering the others.
         for at in range(0, max(graph.gang.allgather(len(sources))), piece):
             wanted, index = distinct(sources[at : at + piece], owners.total)

@@ -52,10 +52,10 @@ class Level:
         keys, weights = summed(edges.pop(0), edges.pop(), total * total)
         if self.gang.world_size > 1:
             route = Route.ascending(self.gang, nodes.bounds * total, keys)
+            weights = route.send(_narrowed(weights, self.gang.max(weights.max(initial=0)[None])[0]))
             keys = route.send(keys)
-            weights = route.send(weights)
             keys, weights = summed(keys, weights, total * total)
-        self._weights = weights.astype(np.min_scalar_type(-int(weights.max(initial=0)) - 1))
+        self._weights = _narrowed(weights, weights.max(initial=0))
         del weights
         self._starts = np.searchsorted(keys, (np.arange(nodes.count + 1) + nodes.first) * total)
         self.degrees = np.diff(self._starts)
@@ -114,6 +114,10 @@ class Level:
             pull.gain[span][row[winners]] = strength[winners]
         pull.gain[:] -= pull.own
         return pull
+
+
+def _narrowed(weights: Ints, heaviest: int) -> Ints:
+    return weights.astype(np.min_scalar_type(-int(heaviest) - 1))
 
 
 class Groups(NamedTuple):
