@@ -33,6 +33,7 @@ from disttrain_worker.graph.gnn.preparation import (
     survey_scale,
 )
 from disttrain_worker.graph.gnn.sampling import Hop, Neighbours, Nodes, Sampler
+from disttrain_worker.graph.heap import trim_heap
 from disttrain_worker.graph.partitioned_graph import PartitionedGraph
 from disttrain_worker.graph.sharding.routes import RowRequest
 from disttrain_worker.graph.sharding.sorting import Ints, distinct
@@ -235,6 +236,7 @@ class SageLearner(NetworkLearner, Generic[Data]):
         self.inferred = self.infer()
         if not self.task.embeddings:
             self.inferred.embeddings.clear()  # which makes room for the metrics
+        trim_heap()
         self.scores = {table: self.scores_from(self.inferred, table) for table in tables}
         return self.scores
 

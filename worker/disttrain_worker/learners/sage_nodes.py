@@ -25,7 +25,7 @@ from disttrain_worker.graph.gnn.labels import (
 )
 from disttrain_worker.graph.gnn.model import as_scores, node_answers
 from disttrain_worker.graph.gnn.preparation import learned_types, notes_on_unused, rescaling_marks
-from disttrain_worker.graph.gnn.sampling import Nodes, split_into_steps
+from disttrain_worker.graph.gnn.sampling import Nodes, keep_only_ends, split_into_steps
 from disttrain_worker.graph.sharding.sorting import Ints
 from disttrain_worker.learners.graphsage import SageLearner, inherited, read_graph
 from disttrain_worker.metrics import Labels
@@ -132,6 +132,7 @@ def _prepared(runtime: Runtime) -> PreparedNodes:
     task, seed, gang = runtime.spec.gnn, runtime.spec.seed, runtime.gang
     assert task
     graph, rescalings, parent = read_graph(runtime)
+    keep_only_ends(graph)
     marks, header = rescaling_marks(rescalings), parent and inherited(parent).header
     name = labelled_type(graph, header.graph_sage.node_type if header else task.node_type)
     split, used = split_nodes(graph, name, seed)

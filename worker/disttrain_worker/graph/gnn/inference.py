@@ -9,9 +9,9 @@ from torch import Tensor
 
 from disttrain_worker.graph.gnn.network import GraphSage, SageShape
 from disttrain_worker.graph.gnn.sampling import Neighbours
+from disttrain_worker.graph.heap import trim_heap
 from disttrain_worker.graph.sharding.routes import RowRequest
 from disttrain_worker.graph.sharding.sorting import Ints, distinct, firsts
-from disttrain_worker.sources.batches import release_freed_memory
 
 PIECE_VALUES = 1 << 20  # that the nodes or edges of one piece carry between them
 
@@ -41,7 +41,7 @@ def infer(network: GraphSage, neighbours: Neighbours, places: Mapping[str, Ints]
     shape, graph, device = network.shape, neighbours.graph, network.device
     values: dict[str, Ints] = {}
     embeddings: dict[str, Ints] = {}
-    release_freed_memory()  # a layer's values need fresh pages, not the gaps that training left
+    trim_heap()
 
     def first(name: str, nodes: Ints) -> Tensor:
         extras = torch.from_numpy(edge_counts(shape, neighbours, name, nodes)).to(device)
@@ -59,12 +59,19 @@ def infer(network: GraphSage, neighbours: Neighbours, places: Mapping[str, Ints]
         inputs = later if number else first
         values = {to: _layer(network, number, to, inputs, neighbours) for to in layer.targets}
         embeddings |= values if number < len(shape.hidden) else {}
-    outputs = {}
-    for name, rows in values.items():
-        outputs[name] = np.empty((len(rows), shape.outputs), np.float32)
-        for nodes in _pieces(len(rows), PIECE_VALUES // rows.shape[1] + 1):
-            outputs[name][nodes] = network.head(later(name, nodes)).cpu().numpy()
+    outputs = {name: _headed(network, rows) for name, rows in values.items()}
     return Inferred(outputs, embeddings | (outputs if shape.link else {}))
+
+
+def _headed(network: GraphSage, rows: Ints) -> Ints:
+    """The last layer's values after the network's head, if it has one."""
+    if isinstance(network.head, torch.nn.Identity):
+        return rows
+    outputs = np.empty((len(rows), network.shape.outputs), np.float32)
+    for nodes in _pieces(len(rows), PIECE_VALUES // rows.shape[1] + 1):
+        values = torch.from_numpy(rows[nodes]).to(network.device)
+        outputs[nodes] = network.head(values).cpu().numpy()
+    return outputs
 
 
 def _layer(

@@ -158,6 +158,13 @@ def choose(degrees: Ints, rows: Ints, fanout: int, seed: int, stream: int) -> tu
     return counts, (first + within.astype(np.int64) + turn) % degree
 
 
+def keep_only_ends(graph: PartitionedGraph) -> None:
+    """Free the edges' columns that `Neighbours.of` does not need when it turns no edges round."""
+    needed = ("src", "dst") if graph.layout.assign_edges == "byDst" else ("src", "dst", "row")
+    for relation, edges in graph.edges.items():
+        graph.edges[relation] = {name: edges[name] for name in needed}
+
+
 def reverse_of(relation: Relation) -> Relation:
     return relation[2], f"rev_{relation[1]}", relation[0]
 
