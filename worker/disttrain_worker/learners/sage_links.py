@@ -20,6 +20,7 @@ from disttrain_worker.graph.gnn.links.steps import LinkSteps
 from disttrain_worker.graph.gnn.model import LINK_TARGET
 from disttrain_worker.graph.gnn.preparation import learned_types, notes_on_unused, rescaling_marks
 from disttrain_worker.graph.gnn.sampling import Neighbours
+from disttrain_worker.graph.heap import trim_heap
 from disttrain_worker.graph.partitioned_graph import regroup
 from disttrain_worker.graph.sharding.sorting import Ints, distinct, runs
 from disttrain_worker.learners.graphsage import SageLearner, inherited, read_graph
@@ -44,7 +45,10 @@ class LinkLearner(SageLearner[PreparedLinks]):
     @classmethod
     def prepare(cls, runtime: Runtime) -> PreparedLinks:
         whole, tables = _all_links(runtime)
-        return whole.holding_out(tables)
+        data = whole.holding_out(tables)
+        del whole
+        trim_heap()
+        return data
 
     def __init__(self, runtime: Runtime, data: PreparedLinks) -> None:
         super().__init__(runtime, data, data.link)

@@ -35,7 +35,9 @@ class Pairs:
     def with_loops(self) -> Self:
         """Also each source with itself."""
         loops = _keys(self.sources.own, self.sources.own, self.width)
-        return replace(self, keys=np.union1d(self.keys, loops))
+        keys = np.concatenate([self.keys, loops])
+        keys.sort()  # NumPy's own union hashes, which takes many times the time and the memory
+        return replace(self, keys=keys[firsts(keys)])
 
     def among(self, destinations: Ints) -> Self:
         """The pairs that end at these, each of which is then known by its place among them."""
