@@ -6,12 +6,16 @@ process; ours includes partitioning, and scoring every node from all its neighbo
 
 import argparse
 import json
+import math
 import os
+import re
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -21,23 +25,52 @@ import pyarrow.parquet as pq
 from benchmarks.generated import cached
 from benchmarks.graph_data import power_law, purchases, uniform_edges, verdict, with_dgl, write_job
 
+LINK_STEPS = 100  # a whole epoch over ten million links takes each side ten minutes or more
 
-def train(graph, **task):
-    """The seconds and CPU seconds of the first epoch with the network's set-up; the manifest."""
+
+class Run(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    mebibytes: float  # on a rank
+    steps: int  # that the peer is to take at most
+    manifest: dict | None
+
+
+def train(graph, steps=math.inf, **task):
+    """A job's figures, from the network's set-up to the end of its first epoch.
+
+    With `steps`, the job is stopped at its first report of so many, and has no manifest.
+    """
     with tempfile.TemporaryDirectory() as name:
-        folder, lines, marks = Path(name), [], []
+        folder, lines, marks, done = Path(name), [], [], 0
         command = write_job(folder, {"replicas": 2, "graph": graph, "gnn": task})
         with subprocess.Popen(
             command, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         ) as job:
             for line in job.stdout:
                 lines.append(line)
-                if len(marks) < 2 and ("Task: " in line or "training loss" in line):
+                if progress := re.match(r"training (\d+)/", line):
+                    done = int(progress[1])
+                if len(marks) < 2 and (
+                    "Task: " in line or "training loss" in line or done >= steps
+                ):
                     ranks = psutil.Process(job.pid).children(recursive=True)
                     marks.append([time.perf_counter(), sum(sum(p.cpu_times()[:2]) for p in ranks)])
+                    if done >= steps:
+                        peak = max(map(peak_mebibytes, ranks))
+                        job.send_signal(signal.SIGINT)
+                        job.communicate()
+                        return Run(*np.diff(marks, axis=0)[0], peak, done, None)
         if job.returncode:
             sys.exit("".join(lines))
-        return np.diff(marks, axis=0)[0], json.loads((folder / "out/manifest.json").read_text())
+        result = json.loads((folder / "out/manifest.json").read_text())
+        peak = max(rank["peakMemory"] for rank in result["ranks"]) / 2**20
+        return Run(*np.diff(marks, axis=0)[0], peak, sys.maxsize, result)
+
+
+def peak_mebibytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
 
 
 def quality(options):
@@ -53,7 +86,7 @@ def quality(options):
         }
         graphs["pubmed"] = {"edges": [{"source": f"{data}/pubmed/edges.parquet"}]}
     for name in options.graphs or graphs:
-        _, result = train(graphs[name], task="link")
+        result = train(graphs[name], task="link").manifest
         ours, popularity = (result[key]["test"] for key in ("metrics", "baselineMetrics"))
         figures = (f"{m} {ours[m]:.3f} ({popularity[m]:.3f})" for m in ("auc", "mrr", "hits@10"))
         is_met = {
@@ -78,24 +111,25 @@ def labelled(folder, nodes):
 def speed(options):
     nodes = labelled(options.nodes) / "nodes.parquet"
     edges = power_law(options.nodes, 10 * options.nodes, 32, 100) / "edges"
-    graph = {
-        "nodes": [{"source": str(nodes), "features": ["x"], "label": "label", "split": "split"}],
-        "edges": [{"source": str(edges), "undirected": options.task == "link"}],
-    }
-    (seconds, busy), result = train(graph, task=options.task, epochs=1)
-    peak = max(rank["peakMemory"] for rank in result["ranks"]) / 2**20
-    whole = max(rank["seconds"] for rank in result["ranks"])
-    print(
-        f"ours: {seconds:.1f} s ({busy:.1f} s of CPU), {peak:,.0f} MiB on a rank, the whole job"
-        f" {whole:.1f} s; load {os.getloadavg()[0]:.1f}",
-        flush=True,
-    )
-    dgl = with_dgl("dgl_sage", nodes, edges, options.task)
-    print(
-        f"DGL: {dgl['seconds']:.1f} s ({dgl['cpuSeconds']:.1f} s of CPU), {dgl['mebibytes']:,.0f}"
-        f" MiB; load {os.getloadavg()[0]:.1f}\ntime {verdict(seconds / dgl['seconds'], 1.0)},"
-        f" memory {verdict(peak / dgl['mebibytes'], 0.7)}"
-    )
+    roles = {"features": ["x"], "label": "label", "split": "split"}
+    for task in options.tasks:
+        graph = {
+            "nodes": [{"source": str(nodes)} | roles],
+            "edges": [{"source": str(edges), "undirected": task == "link"}],
+        }
+        ours = train(graph, LINK_STEPS if task == "link" else math.inf, task=task, epochs=1)
+        dgl = with_dgl("dgl_sage", nodes, edges, task, ours.steps)
+        print(
+            f"{task}, {'an epoch' if ours.manifest else f'{ours.steps} steps'}, at a load of"
+            f" {os.getloadavg()[0]:.1f}\n"
+            f"  ours: {ours.seconds:.1f} s ({ours.cpu_seconds:.1f} s of CPU),"
+            f" {ours.mebibytes:,.0f} MiB on a rank\n"
+            f"  DGL: {dgl['seconds']:.1f} s ({dgl['cpuSeconds']:.1f} s of CPU),"
+            f" {dgl['mebibytes']:,.0f} MiB\n"
+            f"  time {verdict(ours.seconds / dgl['seconds'], 1.0)},"
+            f" memory {verdict(ours.mebibytes / dgl['mebibytes'], 0.7)}",
+            flush=True,
+        )
 
 
 def main():
@@ -105,7 +139,7 @@ def main():
     parser.add_argument("--data", type=lambda text: Path(text).resolve(), help="has cora/, pubmed/")
     parser.add_argument("--graphs", nargs="+", choices=["random", "planted", "cora", "pubmed"])
     parser.add_argument("--nodes", type=int, default=1_000_000, help="with ten edges for each")
-    parser.add_argument("--task", choices=["node", "link"], default="node", help="of the epoch")
+    parser.add_argument("--tasks", nargs="+", choices=["node", "link"], default=["node", "link"])
     options = parser.parse_args()
     for name in options.work or work:
         work[name](options)

@@ -1,4 +1,4 @@
-"""Times one epoch of a hand-written GraphSAGE loop in DGL, on all cores: NODES EDGES TASK.
+"""Times an epoch of a hand-written GraphSAGE loop in DGL, on all cores: NODES EDGES TASK STEPS.
 
 The network, the fanout, the batches and the loss are those of a default `gnn` job.
 """
@@ -57,7 +57,7 @@ count, batch_size, loss_of = (
     (links, 8192, link_loss) if task == "link" else (len(x), 1024, node_loss)
 )
 began, busy = time.perf_counter(), time.process_time()
-for batch in torch.randperm(count).split(batch_size):
+for batch in torch.randperm(count).split(batch_size)[: int(sys.argv[4])]:
     loss = loss_of(batch)
     optimizer.zero_grad()
     loss.backward()

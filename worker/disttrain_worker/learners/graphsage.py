@@ -99,7 +99,7 @@ class SageLearner(NetworkLearner, Generic[Data]):
         assert runtime.spec.gnn
         self.task: GnnTask = runtime.spec.gnn
         self.data, self._link = data, link
-        neighbours = Neighbours.of(data.graph, link.relation if link and link.turned else None)
+        neighbours = Neighbours.of(data.graph, link.turned_relation if link else None)
         device = process_group.join(runtime)
         self.sampler = Sampler(neighbours, device, self.task.cache_fraction, runtime.memory)
 

@@ -19,7 +19,7 @@ from disttrain_worker.graph.gnn.links.splitting import PreparedLinks
 from disttrain_worker.graph.gnn.links.steps import LinkSteps
 from disttrain_worker.graph.gnn.model import LINK_TARGET
 from disttrain_worker.graph.gnn.preparation import learned_types, notes_on_unused, rescaling_marks
-from disttrain_worker.graph.gnn.sampling import Neighbours
+from disttrain_worker.graph.gnn.sampling import Neighbours, keep_only_ends
 from disttrain_worker.graph.heap import trim_heap
 from disttrain_worker.graph.partitioned_graph import regroup
 from disttrain_worker.graph.sharding.sorting import Ints, distinct, runs
@@ -139,6 +139,8 @@ def _all_links(runtime: Runtime) -> tuple[PreparedLinks, dict[str, Ints]]:
     times = splitting.first_times(graph, relation, pairs)
     order = splitting.random_order(links, seed) if times is None else times[chosen]
     tables, cut = splitting.latest(order, task.held_out, runtime.gang)
+    graph = graph if times is None else splitting.before(graph, cut)
+    keep_only_ends(graph, link.turned_relation)
     learned, notes = learned_types(graph, 0 if parent else task.learned_width)
     notes += notes_on_unused([*graph.edges], relation[::2], len(task.fanout))
     return PreparedLinks(
@@ -150,7 +152,7 @@ def _all_links(runtime: Runtime) -> tuple[PreparedLinks, dict[str, Ints]]:
         notes=notes,
         parent=parent,
         measures_train=False,  # a training link would carry messages to its own ends
-        graph=graph if times is None else splitting.before(graph, cut),
+        graph=graph,
         seed=seed,
         rescalings=rescalings,
         learned=learned,

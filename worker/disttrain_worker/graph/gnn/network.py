@@ -23,6 +23,10 @@ class Link(Record):
     symmetric: bool  # each has its reverse, so that the two are one link
     turned: bool  # the graph lacks their reverses, so the network sends messages against them too
 
+    @property
+    def turned_relation(self) -> Relation | None:
+        return self.relation if self.turned else None
+
 
 class SageShape(Record):
     node_type: str  # the labelled one, or that of the links' sources

@@ -158,10 +158,11 @@ def choose(degrees: Ints, rows: Ints, fanout: int, seed: int, stream: int) -> tu
     return counts, (first + within.astype(np.int64) + turn) % degree
 
 
-def keep_only_ends(graph: PartitionedGraph) -> None:
-    """Free the edges' columns that `Neighbours.of` does not need when it turns no edges round."""
-    needed = ("src", "dst") if graph.layout.assign_edges == "byDst" else ("src", "dst", "row")
+def keep_only_ends(graph: PartitionedGraph, turned: Relation | None = None) -> None:
+    """Free the edges' columns that `Neighbours.of` does not need. It sorts some by their row."""
     for relation, edges in graph.edges.items():
+        is_sorted = graph.layout.assign_edges == "byDst" and relation != turned
+        needed = ("src", "dst") if is_sorted else ("src", "dst", "row")
         graph.edges[relation] = {name: edges[name] for name in needed}
 
 
@@ -300,6 +301,7 @@ class FeatureCache:
 def split_into_steps(rows: Ints, steps: int, seed: int, epoch: int) -> list[tuple[Ints, int]]:
     """Each step's indices into `rows`, and its seed. A node's step follows from its row alone."""
     seed = stream_seed(seed, epoch)
-    step_of = (uniform(rows, seed, 0) * steps).astype(np.int64)
-    batches = runs(stable_order(step_of), np.bincount(step_of, minlength=steps))
+    step_of = (uniform(rows, seed, 0) * steps).astype(np.int32)
+    order = stable_order(step_of).astype(np.int32 if len(rows) < 1 << 31 else np.int64)
+    batches = runs(order, np.bincount(step_of, minlength=steps))
     return [(chosen, stream_seed(seed, step + 1)) for step, chosen in enumerate(batches)]

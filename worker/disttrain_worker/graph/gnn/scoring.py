@@ -76,7 +76,7 @@ class ScoredGraph:
             name: int(graph.gang.sum_counts([np.count_nonzero(own == UNKNOWN)])[0])
             for name, own in places.items()
         }
-        neighbours = Neighbours.of(graph, link.relation if link and link.turned else None)
+        neighbours = Neighbours.of(graph, link.turned_relation if link else None)
         self.inferred = infer(network, neighbours, places)
         self._offset = network.offset.item() if link else 0.0
 

@@ -201,7 +201,7 @@ def _without(graph: PartitionedGraph, relation: Relation, links: Links) -> Parti
 
 
 def _only(edges: Columns, kept: Ints) -> Columns:
-    return {name: edges[name][kept] for name in ("src", "dst", "row")}
+    return {name: edges[name][kept] for name in ("src", "dst", "row") if name in edges}
 
 
 def _node_draws(graph: PartitionedGraph, link: Link, name: str, positions: Ints) -> Ints:
