@@ -76,7 +76,7 @@ class Layer(nn.Module):
         for relation in self.relations:
             start, _, end = relation
             edges = block.edge_index[relation]
-            sums[end] = sums[end] + self.of_edges(relation, values[start], edges, block.sizes[end])
+            sums[end] += self.of_edges(relation, values[start], edges, block.sizes[end])
         return sums
 
     def of_own(self, name: str, values: Tensor) -> Tensor:
@@ -181,8 +181,10 @@ class GraphSage(nn.Module):
             for name, own in extras.items()
         }
         for number, (layer, block) in enumerate(zip(self.stack, blocks, strict=True)):
-            values = {name: self.activated(number, s) for name, s in layer(values, block).items()}
-            values |= {name: values[name] * kept for name, kept in factors[number + 1].items()}
+            sums = layer(values, block)
+            for name, kept in factors[number + 1].items():
+                sums[name] *= kept  # the same as after the ReLU, where it would need a copy
+            values = {name: self.activated(number, own) for name, own in sums.items()}
         return {name: self.head(own) for name, own in values.items()}
 
     def inputs(
