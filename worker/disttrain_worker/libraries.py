@@ -20,15 +20,10 @@ _AVX512 = "X86_V4 AVX512_SKX AVX512_ICL AVX512_SPR"
 
 
 def require_torch(what: str) -> None:
-    require(what, "PyTorch", "torch", "safetensors")
+    require_full_image(what, "torch", "torch", "safetensors", library="PyTorch")
 
 
-def require(what: str, library: str, *modules: str) -> None:
-    """For a library of the `torch` extra."""
-    require_extra(what, "torch", *modules, library=library)
-
-
-def require_extra(what: str, extra: str, *modules: str, library: str = "") -> None:
+def require_full_image(what: str, extra: str, *modules: str, library: str = "") -> None:
     """For a library that the slim image leaves out."""
     if not all(map(find_spec, modules)):
         library = library or ", ".join(modules)

@@ -10,7 +10,7 @@ from disttrain_worker.graph.partitioned_graph import move_to_parts
 from disttrain_worker.graph.parts.assembly import ASSIGNMENTS, write_parts
 from disttrain_worker.graph.parts.files import PARTS
 from disttrain_worker.graph.source import assign_parts, read_slices
-from disttrain_worker.libraries import require
+from disttrain_worker.libraries import require_full_image
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.runtime.result import TaskResult, reserve
 from disttrain_worker.runtime.upload import scratch_errors
@@ -55,6 +55,6 @@ def run(runtime: Runtime) -> TaskResult:
 
 def _require_libraries(task: PartitionTask) -> None:
     if "pyg" in task.export:
-        require("the pyg export", "PyTorch", "torch")
+        require_full_image("the pyg export", "torch", "torch", library="PyTorch")
     if task.method == "mincut" and task.parts > 1 and not task.assignments:
-        require("method: mincut", "pymetis", "pymetis")
+        require_full_image("method: mincut", "torch", "pymetis")

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from disttrain.environment import RankEnvironment
-from disttrain_worker.libraries import require_extra
+from disttrain_worker.libraries import require_full_image
 from disttrain_worker.tracking.settings import configure
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def tracker_for(env: RankEnvironment) -> "Tracker":
-    require_extra("tracking.mlflow", "mlflow", "mlflow")
+    require_full_image("tracking.mlflow", "mlflow", "mlflow")
     configure()
     from disttrain_worker.tracking.tracker import Tracker
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from disttrain.errors import DataError, JobError
 from disttrain.locations import holds_files
-from disttrain_worker.libraries import require_extra
+from disttrain_worker.libraries import require_full_image
 from disttrain_worker.sources.lake.columns import FieldLookup, as_text, with_lookup
 from disttrain_worker.sources.lake.deletes import z85_decode
 from disttrain_worker.sources.lake.delta_log import LOG, DeltaLog, committed_at
@@ -53,7 +53,7 @@ class DeltaSource(LakeSource):
         return holds_files(location) and LOG in names_in(location, LOG.rstrip("/"))
 
     def load(self, location: str, query: TableQuery) -> TableState:
-        require_extra(f"the Delta table {location}", "delta", "deltalake", "pyroaring")
+        require_full_image(f"the Delta table {location}", "delta", "deltalake", "pyroaring")
         from deltalake import DeltaTable
 
         log = DeltaLog(location)

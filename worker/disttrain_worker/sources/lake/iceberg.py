@@ -4,7 +4,7 @@ import re
 
 from disttrain.errors import DataError
 from disttrain.locations import Location, holds_files
-from disttrain_worker.libraries import require_extra
+from disttrain_worker.libraries import require_full_image
 from disttrain_worker.sources.lake.source import LakeSource, TableState, names_in
 from disttrain_worker.sources.query import TableQuery
 from disttrain_worker.storage import join, read_bytes
@@ -24,7 +24,7 @@ class IcebergSource(LakeSource):
         return _is_metadata(location) or any(n == HINT or METADATA_FILE.fullmatch(n) for n in names)
 
     def load(self, location: str, query: TableQuery) -> TableState:
-        require_extra(f"the Iceberg table {location}", "iceberg", "pyiceberg")
+        require_full_image(f"the Iceberg table {location}", "iceberg", "pyiceberg")
         from disttrain_worker.sources.lake.iceberg_scan import load_from_catalog, load_from_file
 
         if not holds_files(location):
