@@ -24,8 +24,6 @@ log = logging.getLogger(__name__)
 FAR = np.float32(1e38)
 PAGE_BYTES = 16 << 20
 _FEW_BINS = 16
-# Blocks are stored by column, and XGBoost reads by row. Past so many, a copy by row is faster.
-_CACHED_COLUMNS = 256
 _BASE_BYTES = 250 << 20  # the libraries, and batches on their way
 _FILLED_SHARE = 0.7  # of the rest
 _ROW_BYTES = 60  # labels, scores, gradients and row indices
@@ -117,8 +115,6 @@ class _Feed(xgboost.DataIter):
 
     def next(self, input_data: Callable[..., None]) -> bool:
         if (block := next(self._blocks, None)) is not None:
-            if isinstance(block, np.ndarray) and block.shape[1] > _CACHED_COLUMNS:
-                block = np.ascontiguousarray(block)
             input_data(data=block, feature_types=self._types)
         return block is not None
 

@@ -123,7 +123,10 @@ class Tally:
 
     def _measure(self, low: Keys, high: Keys) -> Buckets:
         start = np.searchsorted(self.keys, low)
-        stop = np.searchsorted(self.keys, high, side="right")
+        # Most ranges end where the next one begins, which spares a search.
+        stop, is_last = np.empty_like(start), np.ones(len(low), bool)
+        stop[:-1], is_last[:-1] = start[1:], low[1:] != high[:-1] + np.uint64(1)
+        stop[is_last] = np.searchsorted(self.keys, high[is_last], side="right")
         if self.running is None:
             mass = (stop - start).astype(np.float64)[:, None]
         else:

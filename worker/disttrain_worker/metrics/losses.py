@@ -18,7 +18,7 @@ def _log_loss(label: Array, score: Array, _: float) -> Array:
         chosen = score[np.arange(len(label)), label.astype(np.intp)]
         return np.asarray(-np.log(np.clip(chosen, _EPSILON, 1 - _EPSILON)))
     score = np.clip(score, _EPSILON, 1 - _EPSILON)
-    return np.asarray(-label * np.log(score) - (1 - label) * np.log1p(-score))
+    return np.asarray(-label * np.log(score) - (1 - label) * np.log(1 - score))
 
 
 def _error(label: Array, score: Array, threshold: float) -> Array:

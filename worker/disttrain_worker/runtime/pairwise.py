@@ -6,6 +6,7 @@ of all others, as rank 0 would in a star.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
@@ -45,20 +46,24 @@ def all_reduce(
     swap: Swap,
 ) -> list[NDArray[Any]]:
     """Each array under its own operation, all in one message. Every rank gets the same bits."""
-    names = [str(place) for place in range(len(arrays))]
-    fields = [(name, array.dtype, array.shape) for name, array in zip(names, arrays, strict=True)]
-    own, theirs = np.empty((2, 1), np.dtype([("size", np.int64), *fields]))
-    own[0] = (own.nbytes, *arrays)
+    size = np.array(sum(array.nbytes for array in arrays))
+    own = np.concatenate([each.ravel().view(np.uint8) for each in (size, *arrays)])
+    theirs = np.empty_like(own)
+    (_, *totals), (their_size, *parts) = (_views(each, [size, *arrays]) for each in (own, theirs))
     for step in steps:
-        outgoing = own.view(np.uint8).data if step.sends else _NOTHING
-        swap(step.partner, outgoing, theirs.view(np.uint8).data if step.receives else _NOTHING)
-        if step.receives and theirs["size"] != own.nbytes:
+        outgoing = own.data if step.sends else _NOTHING
+        swap(step.partner, outgoing, theirs.data if step.receives else _NOTHING)
+        if step.receives and their_size != size:
             raise RuntimeError(f"ranks {rank} and {step.partner} reduce arrays of different sizes")
         if step.receives == "total":
-            own = theirs
-        elif step.receives:
-            # Both keep one order, because the greater of 0 and -0 depends on it.
-            lower, higher = (own, theirs) if rank < step.partner else (theirs, own)
-            for name, operation in zip(names, operations, strict=True):
-                operation(lower[name], higher[name], out=own[name])
-    return [own[name][0, ...].copy() for name in names]
+            return parts
+        for operation, total, part in zip(operations, totals, parts, strict=True):
+            if step.receives:
+                # Both keep one order, because the greater of 0 and -0 depends on it.
+                operation(*((total, part) if rank < step.partner else (part, total)), out=total)
+    return totals
+
+
+def _views(message: NDArray[np.uint8], like: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    starts = accumulate((array.nbytes for array in like), initial=0)
+    return [np.ndarray(a.shape, a.dtype, message, at) for a, at in zip(like, starts, strict=False)]

@@ -43,7 +43,8 @@ def rebatch(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         waiting_bytes += size
         if len(waiting) == _MAX_WAITING:
             waiting = [_joined(waiting)]
-        if waiting_bytes >= limit // 4:  # heavy enough not to be worth a copy
+        # Heavy enough not to be worth a copy. A wide table gains more from long batches.
+        if waiting_bytes >= limit // (4 if limit == BATCH_BYTES else 2):
             yield _joined(waiting)
             waiting, waiting_bytes = [], 0
     if waiting:
