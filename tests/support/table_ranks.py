@@ -2,7 +2,6 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
 from threading import Barrier, BrokenBarrierError
 
 import pyarrow as pa
@@ -27,7 +26,7 @@ class _Peers:
         return self.allgather(value)[0]
 
     def merge(self, value, combine):
-        return json.loads(json.dumps(reduce(combine, self.allgather(value))))
+        return json.loads(json.dumps(combine(iter(self.allgather(value)))))
 
 
 def open_shards(source, ranks=1, **options):

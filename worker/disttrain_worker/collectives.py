@@ -41,8 +41,8 @@ class Peers(Protocol):
     def broadcast(self, value: Any) -> Any:
         """Rank 0's value."""
 
-    def merge(self, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
-        """The ranks' values, combined in rank order.
+    def merge(self, value: Any, combine: Callable[[Iterator[Any]], Any]) -> Any:
+        """What `combine` makes of the ranks' values. It runs on rank 0, and must take them all.
 
         For large values: only the result goes back to the ranks, whereas the bytes of an
         `allgather` grow with the square of their number.
@@ -61,8 +61,8 @@ class Alone:
     def broadcast(self, value: Any) -> Any:
         return value
 
-    def merge(self, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
-        return value
+    def merge(self, value: Any, combine: Callable[[Iterator[Any]], Any]) -> Any:
+        return combine(iter([value]))
 
     def sum(self, values: NDArray[Number]) -> NDArray[Number]:
         return values

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -55,7 +56,7 @@ def total_counts(own: Counter[str] | None, most_names: float, peers: Peers) -> C
             total[name] = total.get(name, 0) + count
         return total if len(total) <= most_names else None
 
-    total = peers.merge(own, add)
+    total = peers.merge(own, partial(reduce, add))
     return None if total is None else Counter(total)
 
 

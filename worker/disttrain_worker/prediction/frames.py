@@ -265,7 +265,7 @@ def _check_whole(values: pa.Array, trained: pa.Field | None) -> None:
 def _stats(strings: pa.Array) -> ColumnStats:
     found = ColumnStats()
     found.take(strings, 0)
-    return ColumnStats.from_json(found.to_json(0, _place))
+    return found.located(0, _place)
 
 
 def _place(row: int) -> str:

@@ -9,7 +9,6 @@ import socket
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
 from itertools import accumulate
 from math import prod
 from queue import SimpleQueue
@@ -61,9 +60,9 @@ class Communicator:
     def broadcast(self, value: Any) -> Any:
         return json.loads(self.broadcast_bytes(b"" if self.rank else json.dumps(value).encode()))
 
-    def merge(self, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    def merge(self, value: Any, combine: Callable[[Iterator[Any]], Any]) -> Any:
         values = map(json.loads, self.gather_bytes(json.dumps(value).encode()))
-        return self.broadcast(None if self.rank else reduce(combine, values))
+        return self.broadcast(None if self.rank else combine(values))
 
     def broadcast_files(self, files: Mapping[str, bytes], source: int = 0) -> dict[str, bytes]:
         """The `files` of the rank `source`, which travel one at a time."""

@@ -5,10 +5,10 @@ A trait is such a fact: `0,5` has "only ," since its comma must be a decimal mar
 "unclear ,", and `Yes` has "no code" since it is not two capitals, as country codes are.
 """
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from disttrain_worker.collectives import Peers
 from disttrain_worker.sources.batches import matches
 from disttrain_worker.sources.text import dates, numbers
 
@@ -30,7 +31,7 @@ _UNCLEAR = r"[-+]?[1-9]\d{0,2}[.]\d{3}"
 @dataclass
 class ColumnStats:
     counts: Counter[str] = field(default_factory=Counter)  # of KINDS and quantities
-    # For each trait, its first row and that row's value; after `from_json`, also its file and line.
+    # For each trait, its first row and that row's value; once `located`, also its file and line.
     first: dict[str, tuple[int, str, str]] = field(default_factory=dict)
     distinct: dict[str, set[str]] = field(default_factory=dict)  # up to MANY of what is counted
 
@@ -48,6 +49,8 @@ class ColumnStats:
             self.first[trait] = min(example, self.first.get(trait, example))
         for kind, values in other.distinct.items():
             self.distinct[kind] = self.distinct.get(kind, set()) | values
+            if kind in self.counts:
+                self.distinct[kind] = set(sorted(self.distinct[kind])[:MANY])
 
     def variety(self, *kinds: str) -> int:
         """The number of distinct values of these kinds, exact up to MANY."""
@@ -59,9 +62,13 @@ class ColumnStats:
         varied = self.variety(kind) >= MANY and others <= PLACEHOLDERS
         return varied or self.counts[kind] * 2 >= sum(self.counts[each] for each in KINDS)
 
-    def to_json(self, first_row: int, locate: Callable[[int], str]) -> list[Any]:
-        first = {t: [first_row + at, value, locate(at)] for t, (at, value, _) in self.first.items()}
-        return [self.counts, first, {kind: list(seen) for kind, seen in self.distinct.items()}]
+    def located(self, first_row: int, locate: Callable[[int], str]) -> "ColumnStats":
+        """With each example's row in the whole table, and its file and line."""
+        first = {t: (first_row + at, value, locate(at)) for t, (at, value, _) in self.first.items()}
+        return replace(self, first=first)
+
+    def to_json(self) -> list[Any]:
+        return [self.counts, self.first, {kind: list(seen) for kind, seen in self.distinct.items()}]
 
     @classmethod
     def from_json(cls, value: list[Any]) -> "ColumnStats":
@@ -130,6 +137,20 @@ class ColumnStats:
             if len(seen) < MANY:
                 found = values[:length].filter(chosen[:length]).unique()
                 seen.update(value[:80] for value in found[:MANY].to_pylist())
+
+
+def of_all_ranks(own: Mapping[str, ColumnStats], peers: Peers) -> dict[str, ColumnStats]:
+    """From each rank's, which are `located`. All ranks call this together."""
+
+    def add_up(shares: Iterator[dict[str, list[Any]]]) -> dict[str, list[Any]]:
+        totals = defaultdict[str, ColumnStats](ColumnStats)
+        for share in shares:
+            for name, found in share.items():
+                totals[name].add(ColumnStats.from_json(found))
+        return {name: total.to_json() for name, total in totals.items()}
+
+    merged = peers.merge({name: stats.to_json() for name, stats in own.items()}, add_up)
+    return {name: ColumnStats.from_json(found) for name, found in merged.items()}
 
 
 def _first_fraction(bare_numbers: pa.Array) -> int | None:

@@ -18,7 +18,7 @@ from disttrain_worker.sources.formats import TextFile
 from disttrain_worker.sources.shard import Shard
 from disttrain_worker.sources.shares import Span
 from disttrain_worker.sources.text import totals
-from disttrain_worker.sources.text.column_stats import ColumnStats
+from disttrain_worker.sources.text.column_stats import ColumnStats, of_all_ranks
 from disttrain_worker.sources.text.header import read_layout
 from disttrain_worker.sources.text.rows import QUOTE_FIX, for_arrow
 from disttrain_worker.sources.text.scanning import NOT_UTF8, FileLayout, RowError, Scan
@@ -30,16 +30,15 @@ def open_csv(files: list[File], own: list[Span], peers: Peers, request: ReadRequ
     _check_names([files[span.part] for span in own if not span.start], peers, request)
     scan = Scan(files, own, peers, request.csv.encoding)
     parser = scan.run(lambda: _CsvParser(request))
-    reports = peers.allgather(parser.report(scan))
+    reports = peers.allgather(parser.report())
     headers = {where: names for report in reports for where, names in report["headers"]}
     if not headers:
         raise DataError(f"{files[0].location} is empty, and so is every other file of its table")
     names = request.selection.agree(headers)
     stats = {name: ColumnStats() for name in names}
     table = Names(names)
-    for report in reports:
-        for name, found in report["stats"].items():
-            stats[table.require(name)].add(ColumnStats.from_json(found))
+    for name, found in of_all_ranks(parser.stats(scan), peers).items():
+        stats[table.require(name)].add(found)
     converters = decide(stats, {each for r in reports for each in r["delimiters"]}, request)
     schema = pa.schema(converters[name].field(name) for name in names)
 
@@ -137,14 +136,16 @@ class _CsvParser:
         schema = pa.schema(zip(chosen, (column.type for column in columns), strict=True))
         return batch_of(schema, columns, len(fields[0]))
 
-    def report(self, scan: Scan) -> dict[str, Any]:
+    def report(self) -> dict[str, Any]:
         return {
             "headers": [[at, list(filter(None, names))] for names, at in self._headers.items()],
             "delimiters": sorted(self._delimiters),
-            "stats": {
-                name: stats.to_json(scan.first_row, scan.origins.locate)
-                for name, stats in self._stats.items()
-            },
+        }
+
+    def stats(self, scan: Scan) -> dict[str, ColumnStats]:
+        return {
+            name: stats.located(scan.first_row, scan.origins.locate)
+            for name, stats in self._stats.items()
         }
 
     def _choose(self, layout: FileLayout, where: str) -> tuple[dict[str, int], list[int]]:

@@ -12,11 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from disttrain.job.csv_options import CsvOptions
-from disttrain_worker.collectives import Peers, gather
+from disttrain_worker.collectives import Peers, fail_together
 from disttrain_worker.sources.batches import batch_of
 from disttrain_worker.sources.columns import Names, ReadRequest, Selection
 from disttrain_worker.sources.shard import Shard
-from disttrain_worker.sources.text.column_stats import KINDS, MANY, PLACEHOLDERS, ColumnStats
+from disttrain_worker.sources.text.column_stats import (
+    KINDS,
+    MANY,
+    PLACEHOLDERS,
+    ColumnStats,
+    of_all_ranks,
+)
 from disttrain_worker.sources.text.converters import CODES, WORDS, Converter
 from disttrain_worker.sources.text.type_inference import decide, kind_of
 
@@ -94,20 +100,16 @@ def survey_text(
     shard: Shard, names: list[str], peers: Peers, request: ReadRequest
 ) -> dict[str, ColumnStats]:
     """The stats of these columns over all ranks' kept rows."""
-
-    def own() -> dict[str, object]:
-        stats, row = {name: ColumnStats() for name in names}, 0
+    if not names:
+        return {}
+    stats, row = {name: ColumnStats() for name in names}, 0
+    with fail_together(peers):
         for batch in _kept_only(shard, names, names, request):
             for name in names:
                 stats[name].take(batch[name], row)
             row += batch.num_rows
-        return {name: found.to_json(shard.first_row, shard.locate) for name, found in stats.items()}
-
-    stats = {name: ColumnStats() for name in names}
-    for report in gather(peers, own) if names else ():
-        for name, found in report.items():
-            stats[name].add(ColumnStats.from_json(found))
-    return stats
+        own = {name: found.located(shard.first_row, shard.locate) for name, found in stats.items()}
+    return of_all_ranks(own, peers)
 
 
 def converters_for(stats: Mapping[str, ColumnStats], request: ReadRequest) -> dict[str, Converter]:

@@ -56,8 +56,8 @@ def refuse_totals(
     shard: Shard, columns: list[str], origins: Origins, captions: Mapping[int, bool], peers: Peers
 ) -> None:
     """All ranks call this and raise together. `captions` are this rank's; `columns` are numeric."""
-    reports = peers.allgather(_report(shard, columns, origins, captions))
-    if (row := _first_total(list(_suspects(reports)))) is None:
+    report = _report(shard, columns, origins, captions)
+    if (row := peers.merge(report, lambda all_: _first_total([*_suspects([*all_])]))) is None:
         return
     with fail_together(peers):
         if 0 <= (own := row - shard.first_row) < shard.num_rows:
