@@ -95,14 +95,22 @@ def on_delayed_links(bench, metric, target):
     train, held = generated.dense(64_000), generated.dense(16_000, 8, 28, 1)
     data = {"train": train, "validation": held, "label": "label"}
     params = {"max_depth": 6, "eval_metric": metric}
-    task = {"params": params, "rounds": 200}
-    settings = {"RANKS": "8", "ROUNDS": "200", "PARAMS": json.dumps(params)}
-    runs = {
-        "disttrain": bench.job("model", memory=False, replicas=8, data=data, xgboost=task),
-        "bare": bench.peer("bare", train, "bare.ubj", held, memory=False, **settings),
-    }
+    settings = {"RANKS": "8", "PARAMS": json.dumps(params), "memory": False}
+
+    def runs(rounds):
+        task = {"params": params, "rounds": rounds}
+        return {
+            "disttrain": bench.job("model", memory=False, replicas=8, data=data, xgboost=task),
+            "bare": bench.peer("bare", train, "bare.ubj", held, ROUNDS=str(rounds), **settings),
+        }
+
     with delayed_links(0.0005):
-        bench.compare(f"8 ranks, 0.5 ms a hop, {metric} each round", runs, {"bare": (target, None)})
+        title = f"8 ranks, 0.5 ms a hop, {metric} each round"
+        whole = bench.compare(title, runs(200), {"bare": (target, None)})
+        first = interleaved(runs(1), bench.repeats)
+    for name, cost in first.items():
+        further = 1000 * (whole[name].seconds - cost.seconds) / 199
+        print(f"  {name}: {cost} for one round, and {further:.0f} ms for each further one")
 
 
 def delayed_auc(bench):
