@@ -103,6 +103,7 @@ def test_a_killed_job_resumes_to_the_same_model(trained, tmp_path):
         assert manifest(tmp_path / "out")[name] == manifest(tmp_path / "calm")[name]
 
 
+@pytest.mark.slow  # the cluster's tests classify it too
 def test_cora(public_data, tmp_path):
     run_job(
         {"replicas": 2, "graph": citations(public_data / "cora"), "gnn": {}, "output": tmp_path}

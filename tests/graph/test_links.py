@@ -207,6 +207,22 @@ def test_given_pairs_are_scored_in_order_and_resume(trained, tmp_path):
     assert answer.prediction.tolist() == (expected > manifest(output)["threshold"]).tolist()
 
 
+def test_best_links_resume_between_two_rounds(tmp_path):
+    """Each rank has 360,000 rows to write, which take three rounds."""
+    src, dst = np.random.default_rng(0).integers(1200, size=(2, 6000))
+    graph = plain(tmp_path, {"id": range(1200)}, {"src": src, "dst": dst})
+    run_job(job(graph, tmp_path / "model", 1, edgeType="edge", epochs=1, batchSize=2000))
+    spec = {"replicas": 2, "graph": graph, "predict": {"model": tmp_path / "model", "topK": 600}}
+    spec["output"], first_round = tmp_path / "out", 2 * (scoring.ROUND_ROWS // 600) * 600
+    with Attempt(spec, env=evicted_at("predicting", first_round)) as first:
+        first.start().wait()
+    assert f"Resuming after {first_round:,} rows" in run_job(spec, job_id=first.job_id, number=2)
+    answer = pd.read_parquet(tmp_path / "out/predictions").drop(columns="dst")
+    whole = load_model(tmp_path / "model").predict_graph(graph, top_k=600).drop(columns="dst")
+    assert answer[["src", "rank"]].equals(whole[["src", "rank"]])
+    np.testing.assert_allclose(answer.probability, whole.probability, atol=1e-5)
+
+
 def test_a_later_job_keeps_the_vectors_and_the_held_out_links(trained, tmp_path):
     graph, output, buys, _ = trained
     source = {"source": saved(buys[::-1], tmp_path / "buys.parquet")}
@@ -329,6 +345,7 @@ def test_a_large_graph_is_ranked_among_the_same_sample_on_any_ranks(tmp_path, mo
         pairs = splitting.edge_pairs(graph, EDGE)
         links, _ = splitting.links_of(graph, splitting.survey_link(graph, EDGE, pairs), pairs)
         ranker, own = ranking.Ranker.of(graph, EDGE, pairs, 0), graph.ranges("node").own
+        assert "among a sample of 12 of the 30 destinations" in ranker.notes[0]
         rows, values = ranker.choose(links, 99), np.float32(vectors[own, None])
         ranks = ranker.scores(rows, np.ones_like(values), values, 0)[: len(rows.others), 1]
         for start, end, rank in zip(*rows.links[:2], ranks, strict=True):

@@ -21,8 +21,9 @@ def graph(folder, columns, **fields):
     return {"nodes": [table], "edges": [{"source": edges}]}
 
 
-def gnn(graph, output):
-    return {"replicas": 2, "graph": graph, "gnn": {"hidden": 8, "epochs": 8}, "output": output}
+def gnn(graph, output, epochs=8):
+    task = {"hidden": 8, "epochs": epochs, "batchSize": 60, "learningRate": 0.03}
+    return {"replicas": 2, "graph": graph, "gnn": task, "output": output}
 
 
 def test_a_label_among_the_features_is_refused(tmp_path):
@@ -36,9 +37,9 @@ def test_a_label_of_minus_one_needs_its_meaning(tmp_path):
     columns = {"x": STEPS, "y": STEPS % 3 - 1}
     assert "set minusOne" in refusal(gnn(graph(tmp_path, columns), tmp_path / "out"))
     for meaning, classes in {"unlabelled": [0, 1], "label": [-1, 0, 1]}.items():
-        run_job(gnn(graph(tmp_path, columns, minusOne=meaning), tmp_path / meaning))
+        run_job(gnn(graph(tmp_path, columns, minusOne=meaning), tmp_path / meaning, 1))
         assert manifest(tmp_path / meaning)["classes"] == classes
-    run_job(gnn(graph(tmp_path, {"x": STEPS, "y": STEPS % 2 * 2 - 1}), tmp_path / "signs"))
+    run_job(gnn(graph(tmp_path, {"x": STEPS, "y": STEPS % 2 * 2 - 1}), tmp_path / "signs", 1))
     assert manifest(tmp_path / "signs")["classes"] == [-1, 1]
 
 

@@ -142,7 +142,8 @@ def _all_links(runtime: Runtime) -> tuple[PreparedLinks, dict[str, Ints]]:
     graph = graph if times is None else splitting.before(graph, cut)
     keep_only_ends(graph, link.turned_relation)
     learned, notes = learned_types(graph, 0 if parent else task.learned_width)
-    notes += notes_on_unused([*graph.edges], relation[::2], len(task.fanout))
+    ranker = Ranker.of(graph, relation, pairs, seed)
+    notes += ranker.notes + notes_on_unused([*graph.edges], relation[::2], len(task.fanout))
     return PreparedLinks(
         target=header.target if header else LINK_TARGET,
         labels={},
@@ -157,7 +158,7 @@ def _all_links(runtime: Runtime) -> tuple[PreparedLinks, dict[str, Ints]]:
         rescalings=rescalings,
         learned=learned,
         link=link,
-        ranker=Ranker.of(graph, relation, pairs, seed),
+        ranker=ranker,
         train=links,
         measured={},
         is_by_time=times is not None,

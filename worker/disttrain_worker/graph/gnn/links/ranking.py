@@ -63,6 +63,15 @@ class Ranker:
         known = pairs.with_loops() if relation[0] == relation[2] else pairs
         return cls(destinations, candidates, known.among(candidates), seed)
 
+    @property
+    def notes(self) -> list[str]:
+        sampled, total = len(self.candidates), self.destinations.total
+        note = (
+            f"mrr and hits@k rank each link among a sample of {sampled:,} of the {total:,}"
+            " destinations. Among all of them, both would be lower."
+        )
+        return [note] if sampled < total else []
+
     def choose(self, links: Links, total: int) -> Measured:
         """Of `total` links. One whose source is linked to nearly every candidate is left out."""
         links = links.where(uniform(links.draws, self.seed, 0) * total < MAX_MEASURED)
