@@ -102,7 +102,7 @@ def measured_round(ranks):
     """The hops, bytes and calls of boosting, and of measuring AUC. The first round sets up."""
     train, held = generated.dense(64_000), generated.dense(16_000, 8, WIDTH, 1)
     data = {"train": str(train), "validation": str(held), "label": "label"}
-    task = {"rounds": 4, "params": {"eval_metric": "auc", "max_depth": DEPTH}}
+    task = {"rounds": 3, "params": {"eval_metric": "auc", "max_depth": DEPTH}}
     with delayed_links(HOP_SECONDS):
         notes = notes_of(ranks, data=data, xgboost=task)
     parts = (notes[part][1:] for part in ("boosting", "measuring"))
