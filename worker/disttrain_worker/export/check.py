@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from disttrain.errors import ExportError
-from disttrain_worker.features import drift
+from disttrain_worker.features import changed_columns
 from disttrain_worker.prediction.model import Model
 
 TOLERANCE = 1e-5
@@ -31,11 +31,11 @@ def _without_drift_warnings() -> Iterator[None]:
     def silence(_: logging.LogRecord) -> bool:
         return False
 
-    drift.log.addFilter(silence)
+    changed_columns.log.addFilter(silence)
     try:
         yield
     finally:
-        drift.log.removeFilter(silence)
+        changed_columns.log.removeFilter(silence)
 
 
 @_without_drift_warnings()

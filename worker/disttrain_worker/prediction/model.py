@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from disttrain.errors import SpecError
 from disttrain_worker.collectives import Alone
-from disttrain_worker.features.drift import DriftCheck
+from disttrain_worker.features.changed_columns import ChangedColumnCheck
 from disttrain_worker.features.encoding import Block, encode
 from disttrain_worker.features.labels import Classes
 from disttrain_worker.prediction.frames import FrameReader
@@ -185,13 +185,13 @@ class Model:
 
         signature = self.signature.in_zone(time_zone)
         rows, index = self._reader.read(frame, options.csv)
-        drift, answers, start = DriftCheck(signature), [], 0
+        check, answers, start = ChangedColumnCheck(signature), [], 0
         for batch in rebatch([rows]):
             block = encode(signature.features, batch, self._reader, start)
-            drift.see(batch, block, is_whole_table=batch.num_rows == rows.num_rows)
+            check.see(batch, block, is_whole_table=batch.num_rows == rows.num_rows)
             answers.append(answer(block))
             start += batch.num_rows
-        drift.check(Alone(), "the frame", options.allow_unseen, "`allow_unseen`")
+        check.finish(Alone(), "the frame", options.allow_unseen, "`allow_unseen`")
         return answers, pd.RangeIndex(start) if index is None else index
 
     @cached_property

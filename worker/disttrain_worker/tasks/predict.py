@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from disttrain.errors import SpecError
 from disttrain.job import PredictTask
-from disttrain_worker.features.drift import DriftCheck
+from disttrain_worker.features.changed_columns import ChangedColumnCheck
 from disttrain_worker.features.encoding import encode, match_columns
 from disttrain_worker.libraries import import_xgboost_alone
 from disttrain_worker.prediction.drift import DriftMeter
@@ -51,7 +51,7 @@ def run(runtime: Runtime) -> TaskResult:
     kept = KeptColumns(keep, shard, rows, task.csv, gang)
     digest, signature = hashlib.sha256(content).hexdigest(), model.signature
     metrics = InputMetrics(model, shard, problem)
-    check, drift = DriftCheck(signature), DriftMeter(signature)
+    check, drift = ChangedColumnCheck(signature), DriftMeter(signature)
     ledger = Ledger(runtime, digest, *kept.reread, *drift.marks)
     scoring = _Scoring(model, reasons, metrics, check, drift)
     ledger.deliver(
@@ -61,7 +61,7 @@ def run(runtime: Runtime) -> TaskResult:
         drift.score_counts,
         reasons.part_rows if reasons else PART_ROWS,
     )
-    unseen = check.check(gang, "the input", task.allow_unseen, "predict.allowUnseen")
+    unseen = check.finish(gang, "the input", task.allow_unseen, "predict.allowUnseen")
     labelled, summary = metrics.summary(gang)
     left_out = {"filtered": rows.filtered} if rows.filtered else {}
     details = {
@@ -130,7 +130,7 @@ class _Scoring:
     model: Scorer
     reasons: Reasons | None
     metrics: InputMetrics
-    check: DriftCheck
+    check: ChangedColumnCheck
     drift: DriftMeter
 
     def predictions(self, shard: Shard, kept: KeptColumns, done: int) -> Iterator[pa.RecordBatch]:

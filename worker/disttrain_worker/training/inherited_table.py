@@ -53,7 +53,7 @@ def with_table(parent: Parent, tables: Tables, target: Target) -> tuple[Parent, 
         signature = earlier.model_copy(update={"features": features}).with_target(target)
         signature = signature.in_zone(data.time_zone)
         for name in data.tables:
-            tables.check_drift(signature, name, tables.shards[name])
+            tables.check_changed_columns(signature, name, tables.shards[name])
     added = {
         new.column: len(new.categories or []) - len(old.categories or [])
         for old, new in zip(earlier.features, features, strict=True)

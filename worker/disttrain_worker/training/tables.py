@@ -12,7 +12,7 @@ from disttrain.errors import DataError, SpecError
 from disttrain.job import Data
 from disttrain.job.metric_names import Problem
 from disttrain_worker.features import labels
-from disttrain_worker.features.drift import DriftCheck
+from disttrain_worker.features.changed_columns import ChangedColumnCheck
 from disttrain_worker.features.encoding import encode, match_columns
 from disttrain_worker.features.labels import Target
 from disttrain_worker.features.signature import Signature
@@ -126,7 +126,7 @@ class Tables:
             target = target.model_copy(update={"classes": classes})
         signature = survey_features(train, target, data, self.gang, calendar=calendar)
         for name in list(data.tables)[1:]:
-            self.check_drift(signature, name, self.shards[name])
+            self.check_changed_columns(signature, name, self.shards[name])
         return signature
 
     def in_own_roles(self, target: Target) -> Target:
@@ -139,19 +139,19 @@ class Tables:
         """An earlier model's encoding, just as it is, if these tables still fit it."""
         signature = signature.in_zone(self.data.time_zone)
         for name, shard in (self.shards | {"train": train}).items():
-            self.check_drift(signature, name, shard)
+            self.check_changed_columns(signature, name, shard)
         return signature
 
-    def check_drift(self, signature: Signature, name: str, shard: Shard) -> None:
+    def check_changed_columns(self, signature: Signature, name: str, shard: Shard) -> None:
         """Refuse a table whose columns have lost the meaning that they have in `signature`."""
         features, data = signature.features, self.data
         columns = match_columns([feature.column for feature in features], shard.schema.names)
-        drift, start = DriftCheck(signature), 0
+        check, start = ChangedColumnCheck(signature), 0
         for batch in shard.iter_batches(columns):
             batch = batch.select(columns)
-            drift.see(batch, encode(features, batch, shard, start))
+            check.see(batch, encode(features, batch, shard, start))
             start += batch.num_rows
-        drift.check(
+        check.finish(
             self.gang, f"data.{name}", data.allow_unseen, "data.allowUnseen", data.categorical
         )
 

@@ -18,7 +18,7 @@ from disttrain.job.graph import NodeTable
 from disttrain.job.metric_names import Problem
 from disttrain_worker.collectives import fail_together
 from disttrain_worker.features import values as arrow
-from disttrain_worker.features.drift import DriftCheck
+from disttrain_worker.features.changed_columns import ChangedColumnCheck
 from disttrain_worker.features.encoding import Feature, encode, match_columns
 from disttrain_worker.features.labels import Target
 from disttrain_worker.features.signature import Signature
@@ -113,14 +113,14 @@ class Known:
         """The table's signature, unless a column has lost the meaning that it had."""
         if (signature := self.signature(table)) is None:
             return None
-        features, drift, row = signature.features, DriftCheck(signature), 0
+        features, check, row = signature.features, ChangedColumnCheck(signature), 0
         columns = match_columns([feature.column for feature in features], shard.schema.names)
         with fail_together(gang):
             for batch in shard.iter_batches(columns):
                 inputs = batch.select(columns)
-                drift.see(inputs, encode(features, inputs, shard, row))
+                check.see(inputs, encode(features, inputs, shard, row))
                 row += batch.num_rows
-        found = drift.check(
+        found = check.finish(
             gang, f"the {table.type!r} nodes", self.allow_unseen, self.allowing_field
         )
         self.unseen.update({f"{table.type}.{column}": count for column, count in found.items()})

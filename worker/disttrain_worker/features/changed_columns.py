@@ -32,7 +32,7 @@ _KEPT_NAMES = 16
 _SHOWN_NAMES = 4
 
 
-class DriftCheck:
+class ChangedColumnCheck:
     def __init__(self, signature: Signature) -> None:
         self._features, self._profiles = signature.features, signature.profiles or {}
         self._rows = 0
@@ -53,7 +53,7 @@ class DriftCheck:
             elif feature.column in self._profiles:
                 self._tally(at).see_numbers(batch.column(at))
 
-    def check(
+    def finish(
         self, peers: Peers, table: str, allowed: Sequence[str], field: str, ids: Sequence[str] = ()
     ) -> dict[str, int]:
         """How many values of each column are unseen categories. All ranks call this last.
