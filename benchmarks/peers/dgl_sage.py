@@ -29,6 +29,7 @@ graph = dgl.graph((src, dst), num_nodes=len(x)).formats("csc")
 if task == "node":
     del src, dst
 outputs = 64 if task == "link" else int(y.max()) + 1
+began, busy = time.perf_counter(), time.process_time()  # with the set-up, as ours is timed
 layers = torch.nn.ModuleList([SAGEConv(x.shape[1], 64, "mean"), SAGEConv(64, outputs, "mean")])
 optimizer = torch.optim.Adam(layers.parameters(), 0.01, weight_decay=5e-4, fused=True)
 sampler = dgl.dataloading.NeighborSampler([10, 25])
@@ -56,7 +57,6 @@ def node_loss(batch):
 count, batch_size, loss_of = (
     (links, 8192, link_loss) if task == "link" else (len(x), 1024, node_loss)
 )
-began, busy = time.perf_counter(), time.process_time()
 for batch in torch.randperm(count).split(batch_size)[: int(sys.argv[4])]:
     loss = loss_of(batch)
     optimizer.zero_grad()

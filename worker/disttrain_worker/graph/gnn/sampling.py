@@ -263,19 +263,22 @@ class FeatureCache:
 
     def get(self, name: str, positions: Ints) -> Tensor:
         hot, rows = self._hot[name], self._rows[name]
-        places = np.searchsorted(hot, positions)
+        others = np.flatnonzero(self._cacheable(name, positions))
+        if len(others) < len(positions):  # the rest are this rank's; the others are replaced below
+            own = self._graph.nodes[name]["features"]
+            places = positions - self._graph.ranges(name).first
+            features = self._on_device(own.take(places, axis=0, mode="clip"))
+        else:
+            features = rows.new_empty((len(positions), rows.shape[1]))
+        places = np.searchsorted(hot, positions[others])
         cached = places < len(hot)
-        cached[cached] = hot[places[cached]] == positions[cached]
-        hits, others = np.flatnonzero(cached), np.flatnonzero(~cached)
+        cached[cached] = hot[places[cached]] == positions[others[cached]]
+        hits, misses = others[cached], others[~cached]
         self.hits += len(hits)
-        self.misses += int(self._cacheable(name, positions[others]).sum())
-        fetched = self._fetch(name, positions[others])
-        if not len(hits):
-            return fetched
-        features = rows.new_empty((len(positions), rows.shape[1]))
-        features[self._on_device(others)] = fetched
-        features[self._on_device(hits)] = rows[self._on_device(places[hits])]
-        return features
+        self.misses += len(misses)
+        features.index_copy_(0, self._on_device(misses), self._fetch(name, positions[misses]))
+        found = rows.index_select(0, self._on_device(places[cached]))
+        return features.index_copy_(0, self._on_device(hits), found)
 
     def _hottest(self, neighbours: Neighbours, name: str, count: int) -> Ints:
         lists = [found.sources for key, found in neighbours.incoming.items() if key[0] == name]
