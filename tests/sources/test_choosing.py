@@ -8,7 +8,7 @@ from disttrain.errors import DataError
 from disttrain.job.csv_options import CsvOptions
 from disttrain_worker.sources import list_table
 from disttrain_worker.sources.choosing import RowChooser
-from disttrain_worker.sources.inputs import make_plan
+from disttrain_worker.sources.locality import make_plan
 from tests.support.samples import people, saved
 from tests.support.table_ranks import read_table
 from tests.support.threads import on_ranks

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from disttrain.errors import DataError
 from disttrain.job.csv_options import CsvOptions
-from disttrain_worker.sources import formats
+from disttrain_worker.sources import text_file
 from disttrain_worker.sources.text import scanning
 from tests.support.table_ranks import read_table
 
@@ -34,7 +34,7 @@ def test_escapes_are_exact_however_the_bytes_are_split(tmp_path_factory, rows, r
     path.write_text(spark_file(rows))
     with (
         mock.patch.object(scanning, "WINDOW_BYTES", window),
-        mock.patch.object(formats, "PIECE_BYTES", window * 3),
+        mock.patch.object(text_file, "PIECE_BYTES", window * 3),
     ):
         table = read_table(path, ranks, csv=SPARK, text=["left", "right"])
     assert [(row["left"], row["right"]) for row in table.to_pylist()] == rows

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from disttrain.errors import DataError, InputChangedError
 from disttrain.job.csv_options import CsvOptions
-from disttrain_worker.sources import formats, list_table
+from disttrain_worker.sources import list_table, text_file
 from disttrain_worker.sources.text import scanning
 from tests.support.places import oss  # noqa: F401
 from tests.support.table_ranks import open_shards, read_table
@@ -41,8 +41,8 @@ def test_rows_and_lines_are_those_of_pythons_reader(tmp_path_factory, rows, end,
         line = reader.line_num + 1
     with (
         mock.patch.object(scanning, "WINDOW_BYTES", window),
-        mock.patch.object(formats, "PIECE_BYTES", window * 3),
-        mock.patch.object(formats, "HEAD_BYTES", 16),
+        mock.patch.object(text_file, "PIECE_BYTES", window * 3),
+        mock.patch.object(text_file, "HEAD_BYTES", 16),
     ):
         shards = open_shards(path, ranks, text=["left", "id", "right"])
     found = [row for shard in shards for row in shard.materialize().to_arrow().to_pylist()]

@@ -5,7 +5,7 @@ import pytest
 
 from disttrain.errors import DataError
 from disttrain.job.csv_options import CsvOptions
-from disttrain_worker.sources import batches, formats
+from disttrain_worker.sources import batches, text_file
 from tests.support.table_ranks import open_shards, read_table
 
 HEADER = "shop,region,units,price\n"
@@ -13,7 +13,7 @@ HEADER = "shop,region,units,price\n"
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(formats, "PIECE_BYTES", 2000)
+    monkeypatch.setattr(text_file, "PIECE_BYTES", 2000)
     monkeypatch.setattr(batches, "_COLUMN_BYTES", 1)
     monkeypatch.setattr(batches, "BATCH_BYTES", 2000)
 

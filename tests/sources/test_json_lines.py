@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from disttrain.errors import DataError
 from disttrain.job.csv_options import CsvOptions
-from disttrain_worker.sources import formats
+from disttrain_worker.sources import text_file
 from disttrain_worker.sources.json_lines.parsing import BlockParser
 from tests.support.table_ranks import open_shards, read_table
 
@@ -175,7 +175,7 @@ KEPT_POOLS = []  # a pool must outlive its buffers
 
 
 def test_a_rank_fetches_its_share_once_and_keeps_it_in_blocks(oss, monkeypatch):
-    monkeypatch.setattr(formats, "PIECE_BYTES", 1 << 18)
+    monkeypatch.setattr(text_file, "PIECE_BYTES", 1 << 18)
     text = lines({"x": row if row < 59_999 else 0.5, "word": "x" * 20} for row in range(60_000))
     (oss.root / "bucket/a.jsonl").write_text(text)
     shards = open_shards("oss://bucket/a.jsonl", 3)

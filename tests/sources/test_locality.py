@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from disttrain_worker.sources.inputs import make_plan
+from disttrain_worker.sources.locality import make_plan
 from tests.support.ranks import Attempt
 
 REPORT = """

@@ -10,7 +10,7 @@ import pytest
 from disttrain.errors import DataError
 from disttrain_worker.collectives import Alone
 from disttrain_worker.publish.readback import stray_results
-from disttrain_worker.sources.inputs import list_tables
+from disttrain_worker.sources.locality import list_tables
 from disttrain_worker.storage import find_files, store_for, survey
 from tests.support.bucket_server import ServiceError
 from tests.support.odps_server import OdpsServer

@@ -16,7 +16,7 @@ from disttrain_worker.publish.readback import stray_results
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.sources import Listing
 from disttrain_worker.sources.choosing import ChosenRows
-from disttrain_worker.sources.inputs import list_tables, placed
+from disttrain_worker.sources.locality import list_tables, placed
 from disttrain_worker.sources.query import TableQuery
 
 

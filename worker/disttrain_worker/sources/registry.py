@@ -2,16 +2,16 @@
 
 from disttrain.errors import DataError
 from disttrain_worker.sources.bundled import BundledSource
-from disttrain_worker.sources.formats import HEAD_BYTES, TextFile, codec_of
 from disttrain_worker.sources.json_lines.source import JsonLinesSource
 from disttrain_worker.sources.lake.delta import DeltaSource
 from disttrain_worker.sources.lake.iceberg import IcebergSource
 from disttrain_worker.sources.listing import Listing
 from disttrain_worker.sources.maxcompute.source import MaxComputeSource
 from disttrain_worker.sources.orc.source import OrcSource
-from disttrain_worker.sources.parquet.reader import ParquetSource
+from disttrain_worker.sources.parquet.source import ParquetSource
 from disttrain_worker.sources.source import FileSource, Source, TableSource
 from disttrain_worker.sources.text.source import CsvSource, LibsvmSource
+from disttrain_worker.sources.text_file import HEAD_BYTES, TextFile, codec_of
 from disttrain_worker.storage import File
 
 # They are asked in this order. CSV takes any content, so it comes last.

@@ -13,7 +13,6 @@ from disttrain.errors import DataError
 from disttrain_worker.collectives import Peers, fail_together
 from disttrain_worker.sources.batches import batch_of
 from disttrain_worker.sources.columns import ColumnError, Names, ReadRequest
-from disttrain_worker.sources.formats import HEAD_BYTES, TextFile, check_is_text
 from disttrain_worker.sources.json_lines.key_order import KeyOrder
 from disttrain_worker.sources.json_lines.parsing import BlockParser, parse_object
 from disttrain_worker.sources.listing import Listing
@@ -24,6 +23,7 @@ from disttrain_worker.sources.text import stored_text
 from disttrain_worker.sources.text.numbers import LONG
 from disttrain_worker.sources.text.rows import Dialect, row_strings
 from disttrain_worker.sources.text.scanning import FileLayout, Scan
+from disttrain_worker.sources.text_file import HEAD_BYTES, TextFile, check_is_text
 
 _DIALECT = Dialect(" ", quoted=False)
 _OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')

@@ -14,7 +14,6 @@ from disttrain.errors import DataError
 from disttrain_worker.collectives import Peers, fail_together
 from disttrain_worker.sources.batches import batch_of, matches
 from disttrain_worker.sources.columns import ColumnError, Names, ReadRequest
-from disttrain_worker.sources.formats import TextFile
 from disttrain_worker.sources.shard import Shard
 from disttrain_worker.sources.shares import Span
 from disttrain_worker.sources.text import totals
@@ -23,6 +22,7 @@ from disttrain_worker.sources.text.header import read_layout
 from disttrain_worker.sources.text.rows import QUOTE_FIX, for_arrow
 from disttrain_worker.sources.text.scanning import NOT_UTF8, FileLayout, RowError, Scan
 from disttrain_worker.sources.text.type_inference import decide, preset
+from disttrain_worker.sources.text_file import TextFile
 from disttrain_worker.storage import File
 
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from disttrain.errors import DataError
 from disttrain.job.csv_options import CsvOptions
-from disttrain_worker.sources import formats
+from disttrain_worker.sources import text_file
 from disttrain_worker.sources.columns import Names
 from disttrain_worker.sources.exports import is_slice
-from disttrain_worker.sources.formats import TextFile, check_is_text
 from disttrain_worker.sources.text import scanning
 from disttrain_worker.sources.text.numbers import MISSING, NOT_A_VALUE
 from disttrain_worker.sources.text.rows import Dialect
 from disttrain_worker.sources.text.scanning import FileLayout
+from disttrain_worker.sources.text_file import TextFile, check_is_text
 
 # Hive's comes first. A tie goes to the earlier one, as commas also occur inside numbers.
 _DELIMITERS = "\x01\t;,|"
@@ -39,7 +39,7 @@ def read_layout(text: TextFile, options: CsvOptions) -> FileLayout:
     where, stated = text.file.location, options.header_line
     skipped = (stated or 1) - 1
     head = _head(text, skipped + 8)
-    if not head.strip() and len(head) < formats.HEAD_BYTES // 2 and is_slice(where):
+    if not head.strip() and len(head) < text_file.HEAD_BYTES // 2 and is_slice(where):
         return FileLayout(Dialect(","))
     if not stated or b"\0" in head:
         check_is_text(where, head)
@@ -131,7 +131,7 @@ def _has_width(row: _Row, width: int) -> bool:
 
 def _head(text: TextFile, lines: int) -> bytes:
     """Enough whole lines to tell a title from a header, even if they are very wide."""
-    length = formats.HEAD_BYTES
+    length = text_file.HEAD_BYTES
     while len(head := text.head(length)) == length:
         whole = head[: max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1]
         if len(whole.splitlines()) >= lines or (whole and length >= scanning.MAX_ROW_BYTES):

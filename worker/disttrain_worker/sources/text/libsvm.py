@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from disttrain_worker.collectives import Peers
 from disttrain_worker.sources.batches import matches
 from disttrain_worker.sources.columns import ReadRequest
-from disttrain_worker.sources.formats import HEAD_BYTES, TextFile, check_is_text
 from disttrain_worker.sources.shard import Shard
 from disttrain_worker.sources.shares import Span
 from disttrain_worker.sources.text.rows import Dialect, row_strings
 from disttrain_worker.sources.text.scanning import FileLayout, RowError, Scan
+from disttrain_worker.sources.text_file import HEAD_BYTES, TextFile, check_is_text
 from disttrain_worker.storage import File
 
 _DIALECT = Dialect(" ", quoted=False, comment=b"#")

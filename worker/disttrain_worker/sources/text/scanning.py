@@ -17,10 +17,9 @@ import pyarrow as pa
 from disttrain.errors import DataError, JobError
 from disttrain_worker.collectives import Peers, fail_together
 from disttrain_worker.read_ahead import read_ahead
-from disttrain_worker.sources import formats
+from disttrain_worker.sources import text_file
 from disttrain_worker.sources.batches import batch_of
 from disttrain_worker.sources.columns import ColumnError, Names
-from disttrain_worker.sources.formats import TextFile
 from disttrain_worker.sources.shard import Shard
 from disttrain_worker.sources.shares import Origins, Span
 from disttrain_worker.sources.spool import Spool
@@ -32,6 +31,7 @@ from disttrain_worker.sources.text.rows import (
     find_rows,
     misquoted_row,
 )
+from disttrain_worker.sources.text_file import TextFile
 from disttrain_worker.storage import File
 
 MAX_ROW_BYTES = 16 << 20
@@ -167,7 +167,7 @@ class Scan:
         size, current = 0, FileLayout(Dialect(""))
         for span, text in zip(self._spans, read_ahead(self._open, self._spans), strict=True):
             layout = parser.layout(text)
-            limit = max(formats.PIECE_BYTES, min(len(layout.names) * 4096, _WIDE_BYTES))
+            limit = max(text_file.PIECE_BYTES, min(len(layout.names) * 4096, _WIDE_BYTES))
             alike = (layout.dialect, layout.names) == (current.dialect, current.names)
             for data in self._blocks(span, text, layout, origins, lines):
                 if waiting and (not alike or size + len(data) > limit):
@@ -180,7 +180,7 @@ class Scan:
 
     def _open(self, span: Span) -> TextFile:
         prefix = min(span.end, _PREFIX_BYTES) if span.start == 0 else 0
-        return TextFile(self._files[span.part], self._encoding, max(prefix, formats.HEAD_BYTES))
+        return TextFile(self._files[span.part], self._encoding, max(prefix, text_file.HEAD_BYTES))
 
     def _blocks(
         self, span: Span, text: TextFile, layout: FileLayout, origins: Origins, lines: Counter[int]
