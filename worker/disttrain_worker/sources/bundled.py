@@ -39,13 +39,8 @@ class BundledSource(TableSource):
         start, end = share(table.num_rows, peers)
         rows = table.select(request.selection.agree({location: table.schema.names}))[start:end]
         origins = Origins([location], "row", [Span(0, start, end)])
-        return Shard(
-            rows.schema,
-            end - start,
-            start,
-            table.num_rows,
-            lambda names: [rows.select(names)],
-            origins.locate,
+        return Shard.of_range(
+            rows.schema, lambda names: [rows.select(names)], origins, start, table.num_rows
         )
 
     def identities(self, listing: Listing) -> Iterator[tuple[Hashable, str]]:

@@ -65,26 +65,23 @@ class RowChooser:
         try:
             return self._choose(condition, listing, like)
         except DataError as error:
-            if type(error) not in (DataError, ColumnError):
-                raise
             raise DataError(f"{self.field}: {error}{_quoting_hint(condition, error)}") from None
 
     def _choose(
         self, condition: Expression, listing: Listing, like: pa.Schema | None
     ) -> ChosenRows:
-        count = len(listing.files or listing.downloads) or 1
-        pruning = prune(condition, listing.partitions, count, self.zone)
-        (by_part, stored, possible), opened = pruning, pruning.opened
-        skipped = listing.skipped_rows
-        skipped += 0 if opened.all() else _count_rows(listing.only(~opened), self.peers)
+        pruning = prune(condition, listing.partitions, listing.parts or 1, self.zone)
+        opened, stored, skipped = pruning.opened, pruning.stored, listing.skipped_rows
+        if not opened.all():
+            skipped += _count_rows(listing.only(~opened), self.peers)
         listing = listing.only(opened)
-        if possible.any() and not stored:
+        if pruning.possible.any() and not stored:  # the partitions' values settle every row
             return ChosenRows(listing, filtered=skipped)
         shard = self._open_tested(condition, listing, stored, like)
         kept = np.zeros(shard.num_rows, bool)
         with fail_together(self.peers):
-            if possible.any():
-                by_part = {name: values.filter(opened) for name, values in by_part.items()}
+            if pruning.possible.any():
+                by_part = {name: values.filter(opened) for name, values in pruning.by_part.items()}
                 kept = np.concatenate([kept[:0], *self._masks(condition, shard, stored, by_part)])
         left_out = shard.total_rows - sum(self.peers.allgather(int(kept.sum())))
         if not left_out:
@@ -95,7 +92,11 @@ class RowChooser:
     def _open_tested(
         self, condition: Expression, listing: Listing, names: list[str], like: pa.Schema | None
     ) -> Shard:
-        """A CSV column of numbers and some words is text to `price != 'unknown'`."""
+        """Open just the condition's columns, which are `names`.
+
+        A CSV column of numbers with a few words among them is usually refused. If the condition
+        compares it with a word, as in `price != 'unknown'`, it is opened again as text.
+        """
         csv = self.csv.model_copy(update={"allow_totals": True})  # those that are kept get checked
         may_be_text = Names({*_compared_with_words(condition), *self.categorical})
         text = matched_columns(condition)
@@ -127,7 +128,7 @@ class RowChooser:
 
 def _count_rows(skipped: Listing, peers: Peers) -> int:
     """Those that can be counted without reading them."""
-    log.info("Skipping %d partition files", len(skipped.files or skipped.downloads))
+    log.info("Skipping %d partition files", skipped.parts)
     return source_of(skipped).count_rows(skipped, peers)
 
 

@@ -69,6 +69,15 @@ class Listing(Record):
         sizes = [file.size for file in self.files]
         return list(spans(sizes, *share(sum(sizes), peers)))
 
+    def own_files(self, peers: Peers) -> list[int]:
+        """The indices of the files whose first byte is this rank's. Each file has one such rank."""
+        return [span.part for span in self.own_bytes(peers) if span.start == 0]
+
+    @property
+    def parts(self) -> int:
+        """How many files or downloads it has."""
+        return len(self.files or self.downloads)
+
     def only(self, wanted: Iterable[bool]) -> Self:
         """With just these of its files or downloads."""
         wanted = list(wanted)

@@ -10,7 +10,8 @@ from disttrain_worker.sources.maxcompute.source import MaxComputeSource
 from disttrain_worker.sources.orc.source import OrcSource
 from disttrain_worker.sources.parquet.source import ParquetSource
 from disttrain_worker.sources.source import FileSource, Source, TableSource
-from disttrain_worker.sources.text.source import CsvSource, LibsvmSource
+from disttrain_worker.sources.text.delimited import CsvSource
+from disttrain_worker.sources.text.libsvm import LibsvmSource
 from disttrain_worker.sources.text_file import HEAD_BYTES, TextFile, codec_of
 from disttrain_worker.storage import File
 

@@ -40,7 +40,8 @@ def open_grouped(
     files = listing.files
 
     def read_footers() -> dict[str, Any]:
-        indices, schemas, rows = _begun(listing, peers), dict[str, str](), []
+        # A rank will most likely get the rows of these files, so it has their footers at hand.
+        indices, schemas, rows = listing.own_files(peers), dict[str, str](), []
         for index, footer in zip(indices, footers(indices), strict=True):
             schemas.setdefault(encode_schema(footer.schema), files[index].location)
             rows.append((index, footer.group_rows))
@@ -57,23 +58,23 @@ def open_grouped(
     # Spark writes an ORC file without rows also without columns.
     schema = common_schema({at: own for at, own in known.items() if own} or known, request)
     if not listing.plan:
-        start, end, total, mine = own_rows(group_rows, peers)
+        mine, start, total = own_rows(group_rows, peers)
     else:
         own = listing.own_bytes(peers)
         mine = [_in_rows(span, files[span.part], group_rows[span.part]) for span in own]
         counts = peers.allgather(sum(span.end - span.start for span in mine))
-        start, end, total = sum(counts[: peers.rank]), sum(counts[: peers.rank + 1]), sum(counts)
+        start, total = sum(counts[: peers.rank]), sum(counts)
     origins = Origins([file.location for file in files], "row", mine)
 
     def read(names: list[str]) -> Iterator[pa.RecordBatch]:
         filled = [span for span in mine if span.start < span.end]
         return batches(filled, pa.schema(map(schema.field, names)))
 
-    return Shard(schema, end - start, start, total, read, origins.locate, origins)
+    return Shard.of_range(schema, read, origins, start, total)
 
 
 def count_by_footers(listing: Listing, peers: Peers, footer: Callable[[File], Footer]) -> int:
-    """A file that cannot be read counts as empty."""
+    """A file that cannot be read counts as empty. So do all, if there are very many."""
 
     def count(index: int) -> int:
         with suppress(JobError):
@@ -82,19 +83,14 @@ def count_by_footers(listing: Listing, peers: Peers, footer: Callable[[File], Fo
 
     if len(listing.files) > _MOST_FOOTERS:
         return 0
-    return sum(peers.allgather(sum(read_ahead(count, _begun(listing, peers)))))
+    return sum(peers.allgather(sum(read_ahead(count, listing.own_files(peers)))))
 
 
-def own_rows(group_rows: list[list[int]], peers: Peers) -> tuple[int, int, int, list[Span]]:
-    """This rank's start and end, the table's rows, and what the range covers of each file."""
+def own_rows(group_rows: list[list[int]], peers: Peers) -> tuple[list[Span], int, int]:
+    """This rank's rows of each file, the number of its first row, and the table's rows."""
     edges = [0, *accumulate(rows for groups in group_rows for rows in groups)]
     start, end = (_snapped(row, edges, peers.world_size) for row in share(edges[-1], peers))
-    return start, end, edges[-1], list(spans(list(map(sum, group_rows)), start, end))
-
-
-def _begun(listing: Listing, peers: Peers) -> list[int]:
-    """The files that begin in this rank's bytes, whose rows it will most likely get."""
-    return [span.part for span in listing.own_bytes(peers) if span.start == 0]
+    return list(spans(list(map(sum, group_rows)), start, end)), start, edges[-1]
 
 
 def _in_rows(span: Span, file: File, groups: list[int]) -> Span:

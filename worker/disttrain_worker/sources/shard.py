@@ -30,7 +30,8 @@ class Shard:
     total_rows: int
     _read: Read = field(repr=False)
     _locate: Callable[[int], str] = field(repr=False)
-    origins: Origins | None = field(default=None, repr=False)  # for rows that will change ranks
+    # Each row's file and line, while the range is still just as its source gave it.
+    origins: Origins | None = field(default=None, repr=False)
     chosen: NDArray[np.bool_] | None = None  # for each row of the range; None chooses all
     # When ranking: for each row of the range, its query's number among all ranks' queries.
     queries: NDArray[np.int64] | None = None
@@ -39,6 +40,13 @@ class Shard:
     # For each row of the range, its number among all ranks' kept rows, once some are left out.
     renumbered: NDArray[np.int64] | None = None
     _materialized: bool = False
+
+    @classmethod
+    def of_range(
+        cls, schema: pa.Schema, read: Read, origins: Origins, first_row: int, total_rows: int
+    ) -> Self:
+        """The rows that `origins` lists. On each pass, `read` gives the named columns of them."""
+        return cls(schema, origins.num_rows, first_row, total_rows, read, origins.locate, origins)
 
     @classmethod
     def from_batches(

@@ -39,7 +39,7 @@ class JsonLinesSource(FileSource):
         return bool(_OBJECT.match(head))
 
     def open(self, listing: Listing, peers: Peers, request: ReadRequest) -> Shard:
-        scan = Scan(listing.files, listing.own_bytes(peers), peers, request.csv.encoding)
+        scan = Scan(listing, peers, request.csv.encoding)
         parser = scan.run(lambda: _JsonParser(request))
         order, types, keys = KeyOrder(), _Types(), set[str]()
         for report in peers.allgather(parser.report(scan)):

@@ -46,9 +46,8 @@ def open_snapshots(listing: Listing, peers: Peers, request: ReadRequest) -> Shar
             for index, tail, positions in zip(indices, tails.read(indices), deleted, strict=True)
         ]
 
-    likely = [span.part for span in listing.own_bytes(peers) if span.start == 0]
-    counted = dict(chain.from_iterable(gather(peers, lambda: count(likely))))
-    start, end, total, live = own_rows([counted[index] for index in range(len(files))], peers)
+    counted = dict(chain.from_iterable(gather(peers, lambda: count(listing.own_files(peers)))))
+    live, start, total = own_rows([counted[index] for index in range(len(files))], peers)
     with fail_together(peers):
         deleted = deleted_rows.of([entries[span.part] for span in live])
     mine = list(map(_as_stored, live, deleted))
@@ -67,7 +66,7 @@ def open_snapshots(listing: Listing, peers: Peers, request: ReadRequest) -> Shar
         for rows, positions in zip(behind, deleted, strict=True):
             yield from rows.take(batches, positions)
 
-    return Shard(schema, end - start, start, total, read, origins.locate, origins)
+    return Shard.of_range(schema, read, origins, start, total)
 
 
 class _WantedColumns:
@@ -133,7 +132,7 @@ class _FileRows:
 
 
 def _live_rows(file: File, tail: bytes, deleted: Positions) -> list[int]:
-    """Of each row group."""
+    """How many rows each row group has left."""
     edges = np.cumsum([0, *group_rows_of(parse_footer(file, tail))])
     if len(deleted) and not 0 <= deleted[0] <= deleted[-1] < edges[-1]:
         raise DataError(f"the table deletes rows that {file.location} does not have")

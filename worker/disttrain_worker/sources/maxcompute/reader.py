@@ -108,7 +108,7 @@ def open_maxcompute(pinned: list[Download], peers: Peers, request: ReadRequest) 
             return (batch_of(wanted, [], last - first) for _, first, last in mine)
         return in_streams(partial(read_span, wanted), mine)
 
-    return Shard(schema, end - start, start, sum(sizes), read, origins.locate, origins)
+    return Shard.of_range(schema, read, origins, start, sum(sizes))
 
 
 def _live(download: Download) -> list[Any]:

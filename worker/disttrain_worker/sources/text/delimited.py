@@ -14,8 +14,9 @@ from disttrain.errors import DataError
 from disttrain_worker.collectives import Peers, fail_together
 from disttrain_worker.sources.batches import batch_of, matches
 from disttrain_worker.sources.columns import ColumnError, Names, ReadRequest
+from disttrain_worker.sources.listing import Listing
 from disttrain_worker.sources.shard import Shard
-from disttrain_worker.sources.shares import Span
+from disttrain_worker.sources.source import FileSource
 from disttrain_worker.sources.text import totals
 from disttrain_worker.sources.text.column_stats import ColumnStats, of_all_ranks
 from disttrain_worker.sources.text.header import read_layout
@@ -26,9 +27,23 @@ from disttrain_worker.sources.text_file import TextFile
 from disttrain_worker.storage import File
 
 
-def open_csv(files: list[File], own: list[Span], peers: Peers, request: ReadRequest) -> Shard:
-    _check_names([files[span.part] for span in own if not span.start], peers, request)
-    scan = Scan(files, own, peers, request.csv.encoding)
+class CsvSource(FileSource):
+    name = "csv"
+    suffixes = (".csv", ".tsv", ".tab", ".psv")
+    is_text = True
+    infers_types = True
+
+    def recognises(self, head: bytes) -> bool:
+        return True
+
+    def open(self, listing: Listing, peers: Peers, request: ReadRequest) -> Shard:
+        return _open_csv(listing, peers, request)
+
+
+def _open_csv(listing: Listing, peers: Peers, request: ReadRequest) -> Shard:
+    files = listing.files
+    _check_names([files[index] for index in listing.own_files(peers)], peers, request)
+    scan = Scan(listing, peers, request.csv.encoding)
     parser = scan.run(lambda: _CsvParser(request))
     reports = peers.allgather(parser.report())
     headers = {where: names for report in reports for where, names in report["headers"]}

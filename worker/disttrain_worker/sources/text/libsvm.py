@@ -1,6 +1,7 @@
 """LibSVM files, kept sparse: `label`, `qid` where present, and `features`, index to value."""
 
 import codecs
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -10,27 +11,38 @@ from numpy.typing import NDArray
 from disttrain_worker.collectives import Peers
 from disttrain_worker.sources.batches import matches
 from disttrain_worker.sources.columns import ReadRequest
+from disttrain_worker.sources.listing import Listing
 from disttrain_worker.sources.shard import Shard
-from disttrain_worker.sources.shares import Span
+from disttrain_worker.sources.source import FileSource
 from disttrain_worker.sources.text.rows import Dialect, row_strings
 from disttrain_worker.sources.text.scanning import FileLayout, RowError, Scan
 from disttrain_worker.sources.text_file import HEAD_BYTES, TextFile, check_is_text
-from disttrain_worker.storage import File
 
 _DIALECT = Dialect(" ", quoted=False, comment=b"#")
+# After any comments and rows of just a label: a label, and then `qid:` or an index with its value.
+_START = re.compile(rb"(\xef\xbb\xbf)?(\s*#.*\n|\s*[-+\d.]+\s*\n)*+\s*[-+\d.]\S*[ \t]+(qid|\d+):\S")
 _FEATURES = pa.map_(pa.int32(), pa.float64())
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 
 
-def open_libsvm(files: list[File], own: list[Span], peers: Peers, request: ReadRequest) -> Shard:
-    scan = Scan(files, own, peers, request.csv.encoding)
-    parser = scan.run(_LibsvmParser)
-    queries, fractions = np.any(peers.allgather([parser.queries, parser.fractions]), axis=0)
-    types = {"label": pa.float64() if fractions else pa.int64()}
-    types |= ({"qid": pa.int64()} if queries else {}) | {"features": _FEATURES}
-    names = request.selection.agree({files[0].location: list(types)})
-    schema = pa.schema((name, types[name]) for name in names)
-    return scan.shard(schema, lambda name, column: column.cast(types[name]))
+class LibsvmSource(FileSource):
+    name = "libsvm"
+    suffixes = (".libsvm", ".svm", ".svmlight")
+    is_text = True
+    default_label = "label"
+
+    def recognises(self, head: bytes) -> bool:
+        return bool(_START.match(head))
+
+    def open(self, listing: Listing, peers: Peers, request: ReadRequest) -> Shard:
+        scan = Scan(listing, peers, request.csv.encoding)
+        parser = scan.run(_LibsvmParser)
+        queries, fractions = np.any(peers.allgather([parser.queries, parser.fractions]), axis=0)
+        types = {"label": pa.float64() if fractions else pa.int64()}
+        types |= ({"qid": pa.int64()} if queries else {}) | {"features": _FEATURES}
+        names = request.selection.agree({listing.files[0].location: list(types)})
+        schema = pa.schema((name, types[name]) for name in names)
+        return scan.shard(schema, lambda name, column: column.cast(types[name]))
 
 
 class _LibsvmParser:

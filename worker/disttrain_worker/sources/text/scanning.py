@@ -20,6 +20,7 @@ from disttrain_worker.read_ahead import read_ahead
 from disttrain_worker.sources import text_file
 from disttrain_worker.sources.batches import batch_of
 from disttrain_worker.sources.columns import ColumnError, Names
+from disttrain_worker.sources.listing import Listing
 from disttrain_worker.sources.shard import Shard
 from disttrain_worker.sources.shares import Origins, Span
 from disttrain_worker.sources.spool import Spool
@@ -32,7 +33,6 @@ from disttrain_worker.sources.text.rows import (
     misquoted_row,
 )
 from disttrain_worker.sources.text_file import TextFile
-from disttrain_worker.storage import File
 
 MAX_ROW_BYTES = 16 << 20
 WINDOW_BYTES = 8 << 10
@@ -80,10 +80,9 @@ AnyParser = TypeVar("AnyParser", bound=Parser)
 class Scan:
     """This rank's share of the files; and after `run`, its parsed rows and their place."""
 
-    def __init__(
-        self, files: list[File], own: list[Span], peers: Peers, encoding: str | None
-    ) -> None:
-        self._files, self._spans, self._peers, self._encoding = files, own, peers, encoding
+    def __init__(self, listing: Listing, peers: Peers, encoding: str | None) -> None:
+        self._files, self._spans = listing.files, listing.own_bytes(peers)
+        self._peers, self._encoding = peers, encoding
         self._guess = True
         self._spool = Spool()
         self.origins = Origins([], "line")
@@ -131,7 +130,7 @@ class Scan:
 
         Files may spell a name differently. With `exact_names`, a block may lack a column instead.
         """
-        spool, origins = self._spool, self.origins
+        spool = self._spool
 
         def read(names: list[str]) -> Iterator[pa.RecordBatch]:
             wanted, stored, spelt = pa.schema(map(schema.field, names)), None, dict[str, str]()
@@ -145,9 +144,7 @@ class Scan:
                 columns = [convert(name, found.get(name, gaps)) for name in names]
                 yield batch_of(wanted, columns, batch.num_rows)
 
-        return Shard(
-            schema, origins.num_rows, self.first_row, self.total_rows, read, origins.locate, origins
-        )
+        return Shard.of_range(schema, read, self.origins, self.first_row, self.total_rows)
 
     def _raise_first(self, own: Exception | None, column: str) -> None:
         """All ranks raise the failure of the lowest, which is about `column` if that is given."""
