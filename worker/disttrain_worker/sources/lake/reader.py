@@ -19,8 +19,8 @@ from disttrain_worker.sources.lake.columns import (
 )
 from disttrain_worker.sources.lake.deletes import DeletedRows, Positions
 from disttrain_worker.sources.listing import Listing
-from disttrain_worker.sources.parquet.bands import Band, bands_of, decode, parse_footer
-from disttrain_worker.sources.parquet.footers import Tails, group_rows_of
+from disttrain_worker.sources.parquet.bands import Band, bands_of, decode
+from disttrain_worker.sources.parquet.footers import Tails, group_rows_of, parse_footer
 from disttrain_worker.sources.row_groups import own_rows
 from disttrain_worker.sources.schemas import common_schema, conform, decode_schema, plain_type
 from disttrain_worker.sources.shard import Shard

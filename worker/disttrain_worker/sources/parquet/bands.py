@@ -9,7 +9,6 @@ benchmarks/own_io.py measures what this buys.
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -20,13 +19,13 @@ from disttrain.errors import DataError
 from disttrain_worker.read_ahead import read_ahead
 from disttrain_worker.sources.batches import batch_bytes, batch_of
 from disttrain_worker.sources.columns import Names
+from disttrain_worker.sources.parquet.footers import group_rows_of, open_reader, parse_footer
 from disttrain_worker.sources.schemas import conform
 from disttrain_worker.sources.shares import Span, spans
 from disttrain_worker.sources.spool import Spool
-from disttrain_worker.storage import File, FileStream, store_for
+from disttrain_worker.storage import File, FileStream
 
 BAND_BYTES = 36 << 20
-_TAIL_BYTES = 8 << 10  # most footers fit, and so does the whole of a tiny file
 # A dictionary and a page fit, so the first read of a column waits for one request, not several.
 _PIECE_BYTES = 2 << 20
 _PAGE_BYTES = 1 << 20  # what most writers allow a page and a dictionary
@@ -109,26 +108,6 @@ class Band:
     batch_rows: int
 
 
-def read_tail(file: File) -> bytes:
-    """The end of a file, its whole footer included."""
-    store = store_for(file.location)
-    start = max(file.size - _TAIL_BYTES, 0)
-    tail = store.read(file, start, file.size - start)
-    footer_start = file.size - 8 - int.from_bytes(tail[-8:-4], "little")
-    if tail.endswith(b"PARE"):
-        raise DataError(f"{file.location} is encrypted Parquet, which cannot be read")
-    if not tail.endswith(b"PAR1") or footer_start < 0:
-        raise DataError(f"{file.location} is not a Parquet file, or is cut short: it has no footer")
-    if footer_start < start:
-        return store.read(file, footer_start, start - footer_start) + tail
-    return tail
-
-
-def parse_footer(file: File, tail: bytes) -> pq.ParquetReader:
-    with _opened(file, pa.BufferReader(tail)) as reader:
-        return reader
-
-
 def bands_of(file: File, tail: bytes, rows: Span, schema: pa.Schema) -> Iterator[Band]:
     footer = parse_footer(file, tail)
     metadata = footer.metadata
@@ -136,7 +115,7 @@ def bands_of(file: File, tail: bytes, rows: Span, schema: pa.Schema) -> Iterator
     wanted = set(names)
     # By position: a name with a dot in it could also be the path of a nested column.
     owners = {leaf: path[0] for leaf, path in enumerate(footer.column_paths) if path[0] in wanted}
-    sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
+    sizes = group_rows_of(footer)
     for span in spans(sizes, rows.start, rows.end):
         columns = dict(zip(owners, map(metadata.row_group(span.part).column, owners), strict=True))
         decoded_bytes = sum(map(_decoded_bytes, columns.values())) + 1
@@ -152,6 +131,7 @@ def bands_of(file: File, tail: bytes, rows: Span, schema: pa.Schema) -> Iterator
 
 
 def decode(bands: Iterable[Band]) -> Iterator[pa.RecordBatch]:
+    """Batches with all columns. A row group's earlier bands wait in a spool for its last one."""
     earlier, starts = Spool(), list[int]()
     for band in _fetched(bands):
         if not band.is_last:
@@ -199,32 +179,15 @@ def _fetched(bands: Iterable[Band]) -> Iterator[Band]:
             yield band
 
 
-@contextmanager
-def _opened(file: File, source: object, **options: object) -> Iterator[pq.ParquetReader]:
-    try:
-        reader = pq.ParquetReader()  # ParquetFile would index every column in Python, each time
-        reader.open(
-            source,
-            pre_buffer=False,
-            arrow_extensions_enabled=True,
-            page_checksum_verification=True,
-            coerce_int96_timestamp_unit="us",  # nanoseconds overflow at dates such as 9999-12-31
-            **options,
-        )
-        yield reader
-    except MemoryError:
-        raise
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"{file.location} is damaged, or cannot be read: {error}") from None
-
-
 def _batches(band: Band) -> Iterator[pa.RecordBatch]:
     index, start, end = band.rows
     if not band.leaves:
         yield batch_of(pa.schema([]), [], end - start)
         return
     row, stream = 0, band.stream
-    with _opened(stream.file, stream, metadata=band.metadata, buffer_size=_BUFFER_BYTES) as reader:
+    with open_reader(
+        stream.file, stream, metadata=band.metadata, buffer_size=_BUFFER_BYTES
+    ) as reader:
         for batch in reader.iter_batches(band.batch_rows, [index], band.leaves, use_threads=False):
             if row + batch.num_rows > start:
                 yield batch[max(start - row, 0) : end - row]

@@ -8,8 +8,8 @@ import pyarrow as pa
 from disttrain_worker.collectives import Peers
 from disttrain_worker.sources.columns import ReadRequest
 from disttrain_worker.sources.listing import Listing
-from disttrain_worker.sources.parquet.bands import bands_of, decode, parse_footer, read_tail
-from disttrain_worker.sources.parquet.footers import Tails, group_rows_of
+from disttrain_worker.sources.parquet.bands import bands_of, decode
+from disttrain_worker.sources.parquet.footers import Tails, group_rows_of, parse_footer, read_tail
 from disttrain_worker.sources.row_groups import Footer, count_by_footers, open_grouped
 from disttrain_worker.sources.shard import Shard
 from disttrain_worker.sources.shares import Span
