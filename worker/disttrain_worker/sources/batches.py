@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+Mask = NDArray[np.bool_]
+
 BATCH_BYTES = 8 << 20
 _COLUMN_BYTES = 16 << 10
 _WIDEST_BYTES = 128 << 20
@@ -61,7 +63,14 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
-def matches(strings: pa.Array, pattern: str) -> NDArray[np.bool_]:
+def arrow_reader(data: bytes) -> pa.BufferReader:
+    """Of a copy, since Arrow's threads must not hold Python's memory at exit."""
+    copy = pa.BufferOutputStream()
+    copy.write(data)
+    return pa.BufferReader(copy.getvalue())
+
+
+def matches(strings: pa.Array, pattern: str) -> Mask:
     """Which strings match as a whole; nulls do not."""
     found = pc.match_substring_regex(strings, f"^(?:{pattern})$")
     return np.asarray(found.fill_null(False))

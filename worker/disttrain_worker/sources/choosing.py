@@ -18,8 +18,9 @@ from disttrain.job.condition import Expression, columns_in
 from disttrain.job.csv_options import CsvOptions
 from disttrain.job.data import parse_where
 from disttrain_worker.collectives import Peers, fail_together
+from disttrain_worker.sources.batches import Mask
 from disttrain_worker.sources.columns import ColumnError, Names
-from disttrain_worker.sources.conditions import Mask, Rows
+from disttrain_worker.sources.conditions import Rows
 from disttrain_worker.sources.listing import Listing
 from disttrain_worker.sources.opening import open_shard
 from disttrain_worker.sources.pruning import matched_columns, prune, text_tests

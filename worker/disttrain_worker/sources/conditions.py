@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from disttrain.errors import DataError
 from disttrain.job.condition import (
@@ -21,9 +20,8 @@ from disttrain.job.condition import (
     read_instant,
 )
 from disttrain_worker.sources import operands
+from disttrain_worker.sources.batches import Mask
 from disttrain_worker.sources.operands import MismatchError, Value, kind_of
-
-Mask = NDArray[np.bool_]
 
 _COMPARISONS = {
     "=": pc.equal,

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from disttrain.job.condition import ColumnName, Constant, Expression, Operation, columns_in, walk
-from disttrain_worker.sources.conditions import Mask, Rows, may_hold
+from disttrain_worker.sources.batches import Mask
+from disttrain_worker.sources.conditions import Rows, may_hold
 from disttrain_worker.sources.partitions import Partition, partition_columns
 
 

@@ -13,7 +13,7 @@ from disttrain_worker.sources.columns import ColumnError, Names, ReadRequest
 def common_schema(schemas: Mapping[str, pa.Schema], request: ReadRequest) -> pa.Schema:
     """The selected columns, each with a type that holds the values of every part."""
     names = request.selection.agree({where: schema.names for where, schema in schemas.items()})
-    types = {name: (pa.null(), "") for name in names}
+    types = {name: (pa.null(), "") for name in names}  # with the first part that gave it a type
     for where, schema in schemas.items():
         known = Names(schema.names, where)
         for name, (kind, first) in types.items():
@@ -21,7 +21,7 @@ def common_schema(schemas: Mapping[str, pa.Schema], request: ReadRequest) -> pa.
             if own == pa.binary() and name not in request.text:
                 own = pa.string()  # Impala and old Hive do not mark their text as text
             try:
-                types[name] = _promoted(kind, own), where if kind == pa.null() else first
+                types[name] = common_type(kind, own), where if kind == pa.null() else first
             except pa.ArrowException:
                 problem = f"column {name!r} is {kind} in {first} but {own} in {where}"
                 raise ColumnError(f"{problem}; give it one type, or ignore it", name) from None
@@ -79,7 +79,8 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
-def _promoted(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """The type that holds the values of both. Raises an ArrowException if there is none."""
     if one == other:
         return one
     schemas = [pa.schema([("", kind)]) for kind in (one, other)]

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
+from disttrain_worker.sources.batches import arrow_reader
 from disttrain_worker.sources.text.scanning import NOT_UTF8, RowError
 
 _SAMPLE_ROWS = 256
@@ -99,14 +100,11 @@ def _read(data: bytes, texts: Iterable[str] = ()) -> pa.Table:
 
     def read(fields: Iterable[Any]) -> pa.Table:
         return arrow_json.read_json(
-            pa.BufferReader(buffer),
+            arrow_reader(data),
             arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
             arrow_json.ParseOptions(explicit_schema=pa.schema(fields)),
         )
 
-    copy = pa.BufferOutputStream()  # Arrow's threads must not hold Python's memory at exit
-    copy.write(data)
-    buffer = copy.getvalue()
     table = read((name, pa.string()) for name in texts)
     plain = pa.schema(_without_times(pa.struct(table.schema)))
     return table if plain == table.schema else read(plain)
@@ -121,7 +119,10 @@ def _without_times(kind: pa.DataType) -> pa.DataType:
 
 
 def _has_ever_new_keys(data: bytes, lines: pa.Array) -> bool:
-    """As a map from ids has. Arrow would make a column of each key, with a place for every row."""
+    """Whether rows keep bringing new keys, as objects that are keyed by ids do.
+
+    Arrow would make a column of each key, with a place for every row.
+    """
     sample = data[: int(np.frombuffer(lines.buffers()[1], np.int32)[_SAMPLE_ROWS])]
     return _count_leaves(pa.struct(_read(sample).schema)) > 16 * sample.count(b":") / _SAMPLE_ROWS
 

@@ -16,7 +16,12 @@ from disttrain_worker.sources.columns import ColumnError, Names, ReadRequest
 from disttrain_worker.sources.json_lines.key_order import KeyOrder
 from disttrain_worker.sources.json_lines.parsing import BlockParser, parse_object
 from disttrain_worker.sources.listing import Listing
-from disttrain_worker.sources.schemas import common_schema, decode_schema, encode_schema
+from disttrain_worker.sources.schemas import (
+    common_schema,
+    common_type,
+    decode_schema,
+    encode_schema,
+)
 from disttrain_worker.sources.shard import Shard
 from disttrain_worker.sources.source import FileSource
 from disttrain_worker.sources.text import stored_text
@@ -79,10 +84,8 @@ class _Types:
         self.long.update(long)
         for field in schema:
             if (known := self.types.setdefault(field.name, field.type)) != field.type:
-                both = [pa.schema([field.with_type(kind)]) for kind in (known, field.type)]
                 try:
-                    joined = pa.unify_schemas(both, promote_options="permissive")
-                    self.types[field.name] = joined.field(0).type
+                    self.types[field.name] = common_type(known, field.type)
                 except pa.ArrowException:
                     self.mixed.add(field.name)
 

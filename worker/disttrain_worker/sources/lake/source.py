@@ -24,8 +24,8 @@ from disttrain.job.condition import columns_in
 from disttrain.job.data import parse_where
 from disttrain_worker.collectives import Peers
 from disttrain_worker.read_ahead import read_ahead
+from disttrain_worker.sources.batches import Mask
 from disttrain_worker.sources.columns import Names, ReadRequest
-from disttrain_worker.sources.conditions import Mask
 from disttrain_worker.sources.lake.reader import open_snapshots
 from disttrain_worker.sources.lake.statistics import ColumnBounds, possible_files
 from disttrain_worker.sources.listing import Listing, check_distinct

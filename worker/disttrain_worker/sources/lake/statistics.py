@@ -17,7 +17,8 @@ from disttrain.job.condition import (
     Operator,
     columns_in,
 )
-from disttrain_worker.sources.conditions import Mask, Outcomes, Rows, may_hold
+from disttrain_worker.sources.batches import Mask
+from disttrain_worker.sources.conditions import Outcomes, Rows, may_hold
 
 _MIRRORED: dict[str, Operator] = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 

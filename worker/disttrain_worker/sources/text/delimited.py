@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from disttrain.errors import DataError
 from disttrain_worker.collectives import Peers, fail_together
-from disttrain_worker.sources.batches import batch_of, matches
+from disttrain_worker.sources.batches import arrow_reader, batch_of, matches
 from disttrain_worker.sources.columns import ColumnError, Names, ReadRequest
 from disttrain_worker.sources.listing import Listing
 from disttrain_worker.sources.shard import Shard
@@ -115,8 +115,8 @@ class _CsvParser:
         self._positions: dict[tuple[str, ...], tuple[dict[str, int], list[int]]] = {}
         self._delimiters: set[str] = set()
         self._stats: defaultdict[str, ColumnStats] = defaultdict(ColumnStats)
-        self.captions: dict[int, bool] = {}
-        self.converted: set[str] = set()
+        self.captions: dict[int, bool] = {}  # what `totals.find_captions` has found
+        self.converted: set[str] = set()  # the columns that some block has kept as numbers
 
     def layout(self, text: TextFile) -> FileLayout:
         layout = read_layout(text, self._request.csv)
@@ -198,12 +198,10 @@ def _split_fields(
     dialect = layout.dialect
     escaped = dialect.quoted and dialect.escape == "\\" and b"\\" in data
     data = for_arrow(data, dialect) if escaped else data
-    copy = pa.BufferOutputStream()  # Arrow's threads must not hold Python's memory at exit
-    copy.write(data)
     wanted = [str(position) for position in positions]
     try:
         table = csv.read_csv(
-            pa.BufferReader(copy.getvalue()),
+            arrow_reader(data),
             csv.ReadOptions(
                 use_threads=False,
                 block_size=len(data) + 1,

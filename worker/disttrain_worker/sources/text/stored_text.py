@@ -1,7 +1,8 @@
 """Numbers and dates that a typed file holds as text, read as the same text in a CSV file is.
 
 Hive's tables over CSV files have only text columns, and so have their copies in Parquet. But a
-writer that had types and chose text may mean codes, so there each column must speak for itself.
+writer that had types and still chose text may mean codes, such as postcodes. In such a table, a
+column is converted only if its own values cannot be codes.
 """
 
 import logging
@@ -16,14 +17,9 @@ from disttrain_worker.collectives import Peers, fail_together
 from disttrain_worker.sources.batches import batch_of
 from disttrain_worker.sources.columns import Names, ReadRequest, Selection
 from disttrain_worker.sources.shard import Shard
-from disttrain_worker.sources.text.column_stats import (
-    KINDS,
-    MANY,
-    PLACEHOLDERS,
-    ColumnStats,
-    of_all_ranks,
-)
+from disttrain_worker.sources.text.column_stats import MANY, ColumnStats, of_all_ranks
 from disttrain_worker.sources.text.converters import CODES, WORDS, Converter
+from disttrain_worker.sources.text.traits import KINDS
 from disttrain_worker.sources.text.type_inference import decide, kind_of
 
 log = logging.getLogger(__name__)
@@ -63,7 +59,9 @@ def with_inferred_types(
     has_integers = any(
         pa.types.is_integer(field.type) for field in shard.schema if field.name not in partitions
     )
-    if has_integers or "number" not in map(kinds.get, varied):
+    # Many numbers as text, and no integer column: the writer had no types, so all are converted.
+    is_untyped = not has_integers and "number" in map(kinds.get, varied)
+    if not is_untyped:
         stats = {n: stats[n] for n in kinds if n in varied or _cannot_be_codes(stats[n])}
     converters = converters_for(stats, request)
     if names := [name for name, converter in converters.items() if not converter.is_text]:
@@ -72,7 +70,10 @@ def with_inferred_types(
 
 
 def with_trained_types(shard: Shard, peers: Peers, request: ReadRequest) -> Shard:
-    """Text where training had other values. A column of mostly words is left to be refused."""
+    """Convert text as it was for training, such as to numbers where training had numbers.
+
+    A column that now holds mostly words stays text, for the caller to refuse.
+    """
     trained = {
         name: field
         for name in text_columns(shard.schema, request)
@@ -86,7 +87,7 @@ def with_trained_types(shard: Shard, peers: Peers, request: ReadRequest) -> Shar
 
 
 def text_columns(schema: pa.Schema, request: ReadRequest) -> list[str]:
-    """Those that no reader has judged yet, and that need not stay as written."""
+    """The text columns whose type no reader has inferred yet, and that need not stay as written."""
     return [
         field.name
         for field in schema
@@ -150,11 +151,8 @@ def _kept_only(
 
 def _plain_kind(stats: ColumnStats) -> str | None:
     """Whether the column holds numbers or dates, apart from placeholders. `00501` is a code."""
-    for kind in ("date",) if "leading zero" in stats else ("number", "date"):
-        others = stats.variety(*(other for other in KINDS if other != kind))
-        if stats.variety(kind) >= MANY and others <= PLACEHOLDERS:
-            return kind
-    return None
+    kinds = ("date",) if "leading zero" in stats else ("number", "date")
+    return next(filter(stats.is_all_but_placeholders, kinds), None)
 
 
 def _cannot_be_codes(stats: ColumnStats) -> bool:

@@ -9,8 +9,9 @@ import pyarrow as pa
 from disttrain.job.csv_options import CsvOptions
 from disttrain_worker.sources.columns import ColumnError, ReadRequest
 from disttrain_worker.sources.text import dates, numbers
-from disttrain_worker.sources.text.column_stats import KINDS, MANY, ColumnStats
+from disttrain_worker.sources.text.column_stats import MANY, ColumnStats
 from disttrain_worker.sources.text.converters import CODES, VERBATIM, WORDS, Converter
+from disttrain_worker.sources.text.traits import KINDS
 
 _MARKS = (".", ",")
 _ORDERS = ("dayFirst", "monthFirst")
@@ -67,6 +68,7 @@ def decide(
 
 
 def kind_of(kind: pa.DataType) -> str | None:
+    """Which of KINDS the values of this type are, if any."""
     if pa.types.is_dictionary(kind):
         return kind_of(kind.value_type)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
