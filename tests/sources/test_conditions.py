@@ -13,7 +13,7 @@ import pytest
 
 from disttrain.errors import DataError
 from disttrain.job.data import parse_where
-from disttrain_worker.sources.conditions import Rows, may_hold
+from disttrain_worker.sources.conditions import Evaluator, may_hold
 
 WORDS = ["", "a", "A", "ab", "a_b", "a%", "it's", "a.b", "a\\b", "a\nb", "東京"]
 VALUES = {
@@ -29,8 +29,8 @@ VALUES = {
 
 def kept(where, zone=None, **columns):
     arrays = {n: v if isinstance(v, pa.Array) else pa.array(v) for n, v in columns.items()}
-    rows = Rows(arrays, len(next(iter(arrays.values()))), zone)
-    return np.flatnonzero(rows.meeting(parse_where(where))).tolist()
+    rows = Evaluator(arrays, len(next(iter(arrays.values()))), zone)
+    return np.flatnonzero(rows.rows_meeting(parse_where(where))).tolist()
 
 
 def random_condition(draw, depth=3):
@@ -75,13 +75,13 @@ def test_random_conditions_keep_the_rows_that_sqlite_keeps():
     database.execute("pragma case_sensitive_like = true")
     database.execute('create table t (i, u, x, f, s, "a name", b)')
     database.executemany("insert into t values (?,?,?,?,?,?,?)", zip(*table.values(), strict=True))
-    partitions = Rows({name: columns[name] for name in ("i", "s", "b")}, 300, None)
+    partitions = Evaluator({name: columns[name] for name in ("i", "s", "b")}, 300, None)
     partial = ruled_out = 0
     for _ in range(400):
         where = random_condition(draw)
         expected = [row for (row,) in database.execute(f"select rowid - 1 from t where {where}")]
         assert kept(where, **columns) == expected, where
-        possible = may_hold(parse_where(where), partitions.judge)
+        possible = may_hold(parse_where(where), partitions.possible_outcomes)
         assert possible[expected].all(), where
         partial += 0 < len(expected) < 300
         ruled_out += not possible.all()

@@ -9,7 +9,7 @@ from deltalake import write_deltalake
 
 from disttrain.errors import DataError
 from disttrain.job.data import parse_where
-from disttrain_worker.sources.conditions import Rows
+from disttrain_worker.sources.conditions import Evaluator
 from tests.support import lakes
 from tests.support.lakes import choose, pin
 
@@ -75,7 +75,9 @@ def table(request, tmp_path_factory):
 @pytest.mark.parametrize("where", CONDITIONS)
 def test_skipping_loses_no_row(table, where):
     columns = {name: ROWS[name].combine_chunks() for name in ROWS.column_names}
-    kept = Rows(columns | {"N": columns["n"]}, len(ROWS), None).meeting(parse_where(where))
+    kept = Evaluator(columns | {"N": columns["n"]}, len(ROWS), None).rows_meeting(
+        parse_where(where)
+    )
     rows, filtered, files = choose(table, where)
     assert sorted(rows["id"].to_pylist()) == kept.nonzero()[0].tolist()
     assert filtered == (~kept).sum()

@@ -20,7 +20,7 @@ from disttrain.job.data import parse_where
 from disttrain_worker.collectives import Peers, fail_together
 from disttrain_worker.sources.batches import Mask
 from disttrain_worker.sources.columns import ColumnError, Names
-from disttrain_worker.sources.conditions import Rows
+from disttrain_worker.sources.conditions import Evaluator
 from disttrain_worker.sources.listing import Listing
 from disttrain_worker.sources.opening import open_shard
 from disttrain_worker.sources.pruning import matched_columns, prune, text_tests
@@ -123,7 +123,7 @@ class RowChooser:
                 assert shard.origins
                 parts = shard.origins.files_of(start, batch.num_rows)
                 columns |= {name: values.take(parts) for name, values in by_part.items()}
-            yield Rows(columns, batch.num_rows, self.zone).meeting(condition)
+            yield Evaluator(columns, batch.num_rows, self.zone).rows_meeting(condition)
             start += batch.num_rows
 
 

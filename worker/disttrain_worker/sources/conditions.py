@@ -21,7 +21,7 @@ from disttrain.job.condition import (
 )
 from disttrain_worker.sources import operands
 from disttrain_worker.sources.batches import Mask
-from disttrain_worker.sources.operands import MismatchError, Value, kind_of
+from disttrain_worker.sources.operands import MismatchError, Value, kind_in_words
 
 _COMPARISONS = {
     "=": pc.equal,
@@ -52,15 +52,15 @@ class Outcomes(NamedTuple):
     false: Mask
 
 
-class Rows:
-    """Some rows' columns, under the names that the condition gives them."""
+class Evaluator:
+    """Evaluates conditions on `count` rows. `columns` has the names that the conditions use."""
 
     def __init__(self, columns: Mapping[str, pa.Array], count: int, zone: str | None) -> None:
         self._columns, self._count, self._zone = columns, count, zone
         self._unread: list[tuple[pa.Array, Mask, str]] = []  # text that is not of the needed kind
 
-    def meeting(self, condition: Expression) -> Mask:
-        """A value that cannot be read is an error, unless the rest settles its row."""
+    def rows_meeting(self, condition: Expression) -> Mask:
+        """Text that cannot be converted is an error, unless other terms decide its row anyway."""
         true, false = self._outcomes(condition)
         for values, unread, problem in self._unread:
             if (unsettled := unread & ~true & ~false).any():
@@ -68,7 +68,7 @@ class Rows:
                 raise DataError(f"{problem}, but it holds text such as {value[:60]!r}")
         return true
 
-    def judge(self, test: Expression) -> Outcomes:
+    def possible_outcomes(self, test: Expression) -> Outcomes:
         """For `may_hold`, where each row stands for a file and only some columns are known."""
         if any(column.name not in self._columns for column in columns_in(test)):
             return Outcomes(np.ones(self._count, bool), np.ones(self._count, bool))
@@ -87,7 +87,9 @@ class Rows:
         if _is_empty(value):
             return _UNKNOWN
         if value.type != pa.bool_():
-            raise DataError(f"{expression.sql} is {kind_of(value)}, so compare it with something")
+            raise DataError(
+                f"{expression.sql} is {kind_in_words(value)}, so compare it with something"
+            )
         return value
 
     def _value(self, expression: Expression) -> Value:
@@ -127,7 +129,10 @@ class Rows:
         has_constant = isinstance(left, pa.Scalar) or isinstance(right, pa.Scalar)
         if has_constant and (_is_empty(left) or _is_empty(right)):
             return _UNKNOWN
-        left, right = self._as(kind_of(right), left, first), self._as(kind_of(left), right, second)
+        left, right = (
+            self._as(kind_in_words(right), left, first),
+            self._as(kind_in_words(left), right, second),
+        )
         return _COMPARISONS[operator](*operands.comparable(left, right, self._zone))
 
     def _among(self, subject: Expression, choices: list[Expression]) -> Value:
@@ -156,11 +161,11 @@ class Rows:
         return pc.if_else(readable, text, None).cast(wanted)
 
 
-def may_hold(condition: Expression, judge: Callable[[Expression], Outcomes]) -> Mask:
+def may_hold(condition: Expression, outcomes_of: Callable[[Expression], Outcomes]) -> Mask:
     """Which files may hold a row that meets the condition.
 
-    `judge` says what one test, such as `day > 3`, can come to in each file. It may know that from
-    the file's partition, or from its statistics.
+    `outcomes_of` says what one test, such as `day > 3`, can come to in each file. It may know that
+    from the file's partition, or from its statistics.
     """
 
     def outcomes(expression: Expression) -> Outcomes:
@@ -172,7 +177,7 @@ def may_hold(condition: Expression, judge: Callable[[Expression], Outcomes]) -> 
                 if operator == "and":
                     return Outcomes(np.all(true, axis=0), np.any(false, axis=0))
                 return Outcomes(np.any(true, axis=0), np.all(false, axis=0))
-        return judge(expression)
+        return outcomes_of(expression)
 
     return outcomes(condition).true
 
@@ -196,7 +201,7 @@ def _like(value: Value, regex: str) -> Value:
     if _is_empty(value):
         return _UNKNOWN
     if value.type != pa.string():
-        raise MismatchError(f"needs text, but is given {kind_of(value)}")
+        raise MismatchError(f"needs text, but is given {kind_in_words(value)}")
     return pc.match_substring_regex(value, regex)
 
 

@@ -19,11 +19,11 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class MismatchError(Exception):
-    """Its text follows the piece of the condition that it is about."""
+    """The end of a message, such as "needs numbers". The caller puts the faulty SQL before it."""
 
 
-def kind_of(value: Value) -> str:
-    """In the words of an error message."""
+def kind_in_words(value: Value) -> str:
+    """Such as "a number" or "text". Values of one kind can be compared."""
     types, kind = pa.types, value.type
     if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
         return "a number"
@@ -54,7 +54,7 @@ def nan_as_null(value: Value) -> Value:
 
 def comparable(left: Value, right: Value, zone: str | None) -> tuple[Value, Value]:
     """Both in a form that Arrow compares without loss. `zone` is that of times that name none."""
-    kinds = {kind_of(left), kind_of(right)}
+    kinds = {kind_in_words(left), kind_in_words(right)}
     if kinds <= {"a number", "true or false"}:
         return _alike(left, right)
     if kinds == {"a date"}:
@@ -67,14 +67,14 @@ def comparable(left: Value, right: Value, zone: str | None) -> tuple[Value, Valu
     if kinds == {"text"}:
         return left, right
     quotes = "; write a date in quotes, as '2024-01-31'" * (kinds == {"a date", "a number"})
-    raise MismatchError(f"compares {kind_of(left)} with {kind_of(right)}{quotes}")
+    raise MismatchError(f"compares {kind_in_words(left)} with {kind_in_words(right)}{quotes}")
 
 
 def calculate(operator: str, left: Value, right: Value) -> Value:
     """`/` keeps the fraction. Dividing by 0 gives null."""
     for value in (left, right):
-        if kind_of(value) not in ("a number", "true or false"):
-            raise MismatchError(f"needs numbers, but is given {kind_of(value)}")
+        if kind_in_words(value) not in ("a number", "true or false"):
+            raise MismatchError(f"needs numbers, but is given {kind_in_words(value)}")
     left, right = _alike(left, right)
     if operator == "/" and not pa.types.is_floating(left.type):
         left, right = _floats(left, pa.float64()), _floats(right, pa.float64())

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from disttrain.job.condition import ColumnName, Constant, Expression, Operation, columns_in, walk
 from disttrain_worker.sources.batches import Mask
-from disttrain_worker.sources.conditions import Rows, may_hold
+from disttrain_worker.sources.conditions import Evaluator, may_hold
 from disttrain_worker.sources.partitions import Partition, partition_columns
 
 
@@ -29,8 +29,10 @@ def prune(
     names = list(dict.fromkeys(column.name for column in columns_in(condition)))
     by_part = partition_columns(partitions, names, text=matched_columns(condition))
     stored = [name for name in names if name not in by_part]
-    parts = Rows(by_part, count, zone)
-    possible = may_hold(condition, parts.judge) if stored else parts.meeting(condition)
+    parts = Evaluator(by_part, count, zone)
+    possible = (
+        may_hold(condition, parts.possible_outcomes) if stored else parts.rows_meeting(condition)
+    )
     return Pruning(by_part, stored, possible)
 
 

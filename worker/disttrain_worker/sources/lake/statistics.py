@@ -18,7 +18,7 @@ from disttrain.job.condition import (
     columns_in,
 )
 from disttrain_worker.sources.batches import Mask
-from disttrain_worker.sources.conditions import Outcomes, Rows, may_hold
+from disttrain_worker.sources.conditions import Evaluator, Outcomes, may_hold
 
 _MIRRORED: dict[str, Operator] = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
@@ -37,25 +37,25 @@ def possible_files(
     condition: Expression, bounds: Mapping[str, ColumnBounds], count: int, zone: str | None
 ) -> Mask:
     """`bounds` has any of the condition's columns, under the names that it gives them."""
-    return may_hold(condition, _BoundsJudge(bounds, count, zone).judge)
+    return may_hold(condition, _BoundsEvaluator(bounds, count, zone).possible_outcomes)
 
 
-class _BoundsJudge:
+class _BoundsEvaluator:
     """Bounds are compared by the code that compares rows, so the two cannot disagree."""
 
     def __init__(self, bounds: Mapping[str, ColumnBounds], count: int, zone: str | None) -> None:
         self._bounds = bounds
-        self._lows = Rows({name: own.low for name, own in bounds.items()}, count, zone)
-        self._highs = Rows({name: own.high for name, own in bounds.items()}, count, zone)
+        self._lows = Evaluator({name: own.low for name, own in bounds.items()}, count, zone)
+        self._highs = Evaluator({name: own.high for name, own in bounds.items()}, count, zone)
         self._unknown = Outcomes(np.ones(count, bool), np.ones(count, bool))
 
-    def judge(self, test: Expression) -> Outcomes:
+    def possible_outcomes(self, test: Expression) -> Outcomes:
         names = [column.name for column in columns_in(test)]
         with suppress(DataError):  # the rows that are read will bring it up
             if all(name in self._bounds for name in names):
                 constant = (self._bounds[name].is_constant for name in names)
                 is_exact = reduce(np.logical_and, constant, self._unknown.true)
-                exact, rough = self._lows.judge(test), self._by_bounds(test)
+                exact, rough = self._lows.possible_outcomes(test), self._by_bounds(test)
                 return Outcomes(*np.where(is_exact, exact, rough))
         return self._unknown
 
@@ -83,8 +83,8 @@ class _BoundsJudge:
         if columns_in(other) or (own.low.type == pa.string() and not is_text):
             return self._unknown
 
-        def possibly(ends: Rows, operator: Operator) -> Mask:
-            false = ends.judge(Operation(operator, (column, other), column.sql)).false
+        def possibly(ends: Evaluator, operator: Operator) -> Mask:
+            false = ends.possible_outcomes(Operation(operator, (column, other), column.sql)).false
             return own.has_values & ~false
 
         below, above = possibly(self._lows, "<"), possibly(self._highs, ">")
