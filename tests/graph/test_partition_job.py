@@ -24,9 +24,8 @@ from disttrain.errors import DataError, OutputError
 from disttrain.job import JobSpec
 from disttrain_worker.graph import Partition, load_part
 from disttrain_worker.graph.parts import files
-from disttrain_worker.runtime.upload import scratch_errors
-from disttrain_worker.sources.spool import ScratchError
 from disttrain_worker.storage import store_for
+from disttrain_worker.storage.scratch import ScratchError, scratch_errors
 from tests.support.graphs import assert_reassembles, chinook, partitioned, plain, shop
 from tests.support.odps_server import OdpsServer
 from tests.support.oss_server import OssServer

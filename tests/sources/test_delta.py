@@ -1,10 +1,12 @@
 """Delta tables, against deltalake's own reader."""
 
+import errno
 import json
 import subprocess
 import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +17,7 @@ from disttrain.errors import DataError, InputChangedError, SpecError
 from disttrain_worker import libraries
 from disttrain_worker.sources import list_table
 from disttrain_worker.sources.lake import source
+from disttrain_worker.storage.scratch import ScratchError
 from tests.support import lakes
 from tests.support.lakes import add, choose, commit, metadata, pin, protocol, rows_of
 from tests.support.table_ranks import open_shards, read_table
@@ -283,6 +286,15 @@ def test_each_rank_fetches_its_own_files_and_where_spares_the_others(tmp_path, o
     listing = pin(place)
     monkeypatch.setattr(source, "_MOST_STATS", 3)
     assert pin(place) == listing
+
+
+def test_a_full_scratch_disk_is_not_blamed_on_the_table(table, monkeypatch):
+    def fill(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill)
+    with pytest.raises(ScratchError, match=r"the log of .* scratch folder .*: No space left"):
+        pin(table)
 
 
 def test_a_missing_library_is_named_with_its_extra(table, monkeypatch):

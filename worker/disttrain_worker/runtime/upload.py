@@ -4,7 +4,6 @@ import json
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -15,24 +14,13 @@ import pyarrow.parquet as pq
 from disttrain_worker.publish import Output, StagedFile
 from disttrain_worker.read_ahead import read_ahead
 from disttrain_worker.runtime.communicator import Communicator
-from disttrain_worker.sources.spool import ScratchError
+from disttrain_worker.storage.scratch import scratch_errors
 
 PREDICTIONS = "predictions"
 PIECE_BYTES = 4 << 20
 PART_ROWS = 500_000
 PART_BYTES = 32 << 20
 _UPLOADS = 4  # at once, and so the most files of other ranks that rank 0 has on disk
-
-
-@contextmanager
-def scratch_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ScratchError(
-            f"cannot keep the result in the scratch folder {tempfile.gettempdir()}: {error}."
-            " Free some space, point TMPDIR at a larger disk, or use more replicas"
-        ) from error
 
 
 class Upload:
@@ -43,6 +31,7 @@ class Upload:
         self._waiting: dict[str, Path] = {}
 
     def scratch(self) -> Path:
+        """A new path on this rank's scratch disk."""
         return Path(self._folder.name, str(next(self._numbers)))
 
     def add(self, name: str) -> Path:

@@ -15,14 +15,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from disttrain.errors import JobError
 from disttrain_worker.sources.batches import batch_of
+from disttrain_worker.storage.scratch import scratch_errors
 
 MEMORY_BYTES = 8 << 20
-
-
-class ScratchError(JobError):
-    reason = "ScratchFull"
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class Spool:
     def __init__(self) -> None:
         self.num_rows = 0
         self._held: list[pa.RecordBatch] = []
-        self._held_bytes = 0
+        self._bytes = 0
         self._spilled: list[_Spilled] = []
         self._file: IO[bytes] | None = None
 
@@ -52,18 +48,11 @@ class Spool:
     def append(self, batch: pa.RecordBatch) -> None:
         self.num_rows += batch.num_rows
         self._held.append(batch)
-        self._held_bytes += batch.get_total_buffer_size()
-        if self._held_bytes <= MEMORY_BYTES:
-            return
-        try:
-            while self._held:
-                self._spill(self._held.pop(0))
-        except OSError as error:
-            raise ScratchError(
-                f"cannot keep the table in the scratch folder {tempfile.gettempdir()}: "
-                f"{error.strerror}. Free some space, point TMPDIR at a larger disk, "
-                "or spread the table over more replicas"
-            ) from error
+        self._bytes += batch.get_total_buffer_size()
+        if self._bytes > MEMORY_BYTES:  # it stays so: the batches are all held, or all spilled
+            with scratch_errors("the table"):
+                while self._held:
+                    self._spill(self._held.pop(0))
 
     def schema(self, index: int) -> pa.Schema:
         return (self._held or self._spilled)[index].schema

@@ -13,7 +13,7 @@ from disttrain_worker.graph.source import assign_parts, read_slices
 from disttrain_worker.libraries import require_full_image
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.runtime.result import TaskResult, reserve
-from disttrain_worker.runtime.upload import scratch_errors
+from disttrain_worker.storage.scratch import scratch_errors
 
 log = logging.getLogger(__name__)
 

@@ -14,6 +14,7 @@ from disttrain.errors import DataError
 from disttrain_worker.read_ahead import read_ahead
 from disttrain_worker.sources.query import TableQuery
 from disttrain_worker.storage import join, read_bytes, store_for
+from disttrain_worker.storage.scratch import scratch_errors
 
 LOG = "_delta_log/"
 
@@ -64,7 +65,8 @@ class DeltaLog:
         (table / LOG / "_sidecars").mkdir(parents=True)
 
         def fetch(name: str) -> None:
-            (table / LOG / name).write_bytes(read_bytes(self._folder + name))
+            with scratch_errors(f"the log of {self._root}"):
+                (table / LOG / name).write_bytes(read_bytes(self._folder + name))
 
         list(read_ahead(fetch, checkpoint + commits, depth=8))
         sidecars = [name for own in checkpoint for name in _sidecars(table / LOG / own)]
