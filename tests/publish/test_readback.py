@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from disttrain_worker.storage import find_files, store_for, would_find
+from disttrain_worker.storage import store_for, would_find
 from tests.support.ranks import manifest, refusal, run_job
 from tests.support.samples import FEATURES, job, people, saved
+from tests.support.searches import find_files
 
 RESULT = ["manifest.json", "predictions/part-00000.parquet"]
 OUTPUTS = ["in", "in/scored", "in/_scored", "in/a/b", "in2", "out"]

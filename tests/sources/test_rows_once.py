@@ -11,10 +11,11 @@ from disttrain.errors import DataError
 from disttrain_worker.collectives import Alone
 from disttrain_worker.publish.readback import stray_results
 from disttrain_worker.sources.locality import list_tables
-from disttrain_worker.storage import find_files, store_for, survey
+from disttrain_worker.storage import store_for, survey
 from tests.support.bucket_server import ServiceError
 from tests.support.odps_server import OdpsServer
 from tests.support.outputs import run_job as publish
+from tests.support.searches import find_files
 
 
 def fill(place, *names, content=b"x\n1\n"):

@@ -6,10 +6,11 @@ import pytest
 
 from disttrain.errors import AccessError, SupersededError
 from disttrain_worker.publish import Output, read_manifest, read_published
-from disttrain_worker.storage import find_files, read_bytes, store_for, would_find
+from disttrain_worker.storage import read_bytes, store_for, would_find
 from disttrain_worker.storage.azure import azure_config
 from tests.support.azure_server import ACCOUNT, account_sas
 from tests.support.places import use_variables
+from tests.support.searches import find_files
 
 IN_FULL = f"abfss://bucket@{ACCOUNT}.dfs.core.windows.net"
 

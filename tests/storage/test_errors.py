@@ -9,10 +9,11 @@ import pytest
 
 from disttrain.errors import AccessError, JobError, UnavailableError
 from disttrain_worker.publish import Output
-from disttrain_worker.storage import failures, find_files, read_bytes, store_for
+from disttrain_worker.storage import failures, read_bytes, store_for
 from tests.support import azure_server, gcs_server
 from tests.support import oss_server_auth as auth
 from tests.support.places import use_variables
+from tests.support.searches import find_files
 
 STS = {"OSS_ACCESS_KEY_ID": auth.STS_ID, "OSS_ACCESS_KEY_SECRET": auth.STS_SECRET}
 NO_KEY = {"AZURE_STORAGE_ACCOUNT_KEY": ""}

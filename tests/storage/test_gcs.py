@@ -8,8 +8,9 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from disttrain.errors import DataError, JobError, UnavailableError
-from disttrain_worker.storage import Survey, bucket, find_files, read_bytes, store_for
+from disttrain_worker.storage import Survey, bucket, read_bytes, store_for
 from tests.support.bucket_server import Reply
+from tests.support.searches import find_files
 
 FILE = "gs://bucket/f"
 

@@ -10,7 +10,8 @@ import pytest
 
 from disttrain.environment import CLAIMS_VARIABLE
 from disttrain.errors import DataError, OutputError
-from disttrain_worker.storage import find_files, read_bytes, store_for
+from disttrain_worker.storage import read_bytes, store_for
+from tests.support.searches import find_files
 
 store = store_for("/")
 

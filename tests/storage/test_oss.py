@@ -13,12 +13,13 @@ import pytest
 
 from disttrain.errors import AccessError, DataError, UnavailableError
 from disttrain_worker.publish import Output, read_manifest, read_published
-from disttrain_worker.storage import bucket, find_files, read_bytes, store_for
+from disttrain_worker.storage import bucket, read_bytes, store_for
 from disttrain_worker.storage.oss import endpoint_and_region
 from tests.support import oss_server_auth as auth
 from tests.support.oss_server import OssRemote
 from tests.support.oss_server_objects import crc64
 from tests.support.places import use_variables
+from tests.support.searches import find_files
 
 FILE = "oss://bucket/f"
 CONTENT = random.Random(0).randbytes(300_000)

@@ -6,7 +6,8 @@ import uuid
 import pytest
 
 from disttrain.errors import AccessError
-from disttrain_worker.storage import find_files, read_bytes, store_for
+from disttrain_worker.storage import read_bytes, store_for
+from tests.support.searches import find_files
 
 KEYS = {
     "az": ["AZURE_STORAGE_ACCOUNT_KEY"],

@@ -3,7 +3,8 @@
 import pytest
 
 from disttrain.errors import DataError
-from disttrain_worker.storage import find_files, store_for
+from disttrain_worker.storage import store_for
+from tests.support.searches import find_files
 
 FILES = [
     "train/b.csv",

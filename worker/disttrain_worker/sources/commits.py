@@ -40,7 +40,7 @@ Objection = Callable[[Survey], str | None]
 def committed_files(
     location: str, *, required: bool = True, objection: Objection | None = None
 ) -> list[File]:
-    """Like `find_files`, but fails if a log rules a file out, or `objection` gives a reason."""
+    """The files at `location`. Fails if a log rules one out, or if `objection` gives a reason."""
     survey = Survey(location, required=required)
     problems = read_ahead(lambda folder: next(_objections(survey, folder), None), survey.folders)
     if problem := next(filter(None, problems), None) or (objection and objection(survey)):

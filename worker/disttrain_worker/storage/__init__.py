@@ -2,7 +2,7 @@
 
 from disttrain_worker.storage.local import check_claim
 from disttrain_worker.storage.opening import FileStream, read_bytes, store_for
-from disttrain_worker.storage.search import find_files, would_find
+from disttrain_worker.storage.planned import would_find
 from disttrain_worker.storage.store import File, Store, join
 from disttrain_worker.storage.survey import Survey
 
@@ -12,7 +12,6 @@ __all__ = [
     "Store",
     "Survey",
     "check_claim",
-    "find_files",
     "join",
     "read_bytes",
     "store_for",

@@ -39,7 +39,7 @@ class Bucket(Protocol):
     def put(self, name: str, content: BinaryIO, size: int) -> None: ...
 
     def create(self, name: str, content: bytes) -> None:
-        """Fails with the code EXISTS if the object is there."""
+        """Fails with the code EXISTS, or with the status 412, if the object is there."""
 
     def copy(self, source: Listed, name: str) -> None: ...
 

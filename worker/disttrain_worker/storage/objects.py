@@ -16,7 +16,7 @@ from disttrain_worker.storage.bucket import Bucket, Listed
 from disttrain_worker.storage.failures import EXISTS, EXPIRED, RequestError, retried
 from disttrain_worker.storage.store import File, changed, join
 
-_PRIVATE = "/.disttrain/"
+_PRIVATE = "/.disttrain/"  # where an output keeps its checkpoints and pins
 
 Reply = TypeVar("Reply")
 
@@ -82,7 +82,7 @@ class ObjectStore:
             try:
                 self._ask(location, lambda bucket: bucket.create(_key(location).name, content))
             except RequestError as error:
-                if error.code != EXISTS:
+                if error.code != EXISTS and error.status != 412:
                     raise
                 return self.get(location) == content  # our own, from a try whose reply was lost
         return True

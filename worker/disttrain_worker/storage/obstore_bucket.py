@@ -102,11 +102,8 @@ class ObstoreBucket:
             self._store.put(name, content, chunk_size=bucket.part_size(size), max_concurrency=2)
 
     def create(self, name: str, content: bytes) -> None:
-        try:
-            with _translated():
-                self._store.put(name, content, mode="create")
-        except RequestError as error:
-            raise RequestError(412, EXISTS) if error.status == 412 else error from None
+        with _translated():
+            self._store.put(name, content, mode="create")
 
     def copy(self, source: Listed, name: str) -> None:
         with _translated():

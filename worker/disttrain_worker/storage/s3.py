@@ -21,7 +21,7 @@ from botocore.parsers import ResponseParserError
 from disttrain.errors import AccessError, OutputError
 from disttrain_worker.storage import bucket, failures
 from disttrain_worker.storage.bucket import Listed, content_md5, keyless_hint
-from disttrain_worker.storage.failures import BAD_BUCKET, EXISTS, EXPIRED, RequestError
+from disttrain_worker.storage.failures import BAD_BUCKET, EXPIRED, RequestError
 
 _KEYS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 _WRONG_TOKEN = "AWS_SESSION_TOKEN is wrong"
@@ -110,10 +110,7 @@ class S3Bucket:
                 f"cannot write to s3://{self._name}: Google's S3 API would let two jobs write to"
                 f" one output; name it as gs://{self._name}"
             )
-        try:
-            self._call("put_object", name, Body=io.BytesIO(content), IfNoneMatch="*")
-        except RequestError as error:
-            raise RequestError(412, EXISTS) if error.status == 412 else error from None
+        self._call("put_object", name, Body=io.BytesIO(content), IfNoneMatch="*")
 
     def copy(self, source: Listed, name: str) -> None:
         origin = {"Bucket": self._name, "Key": source.name}

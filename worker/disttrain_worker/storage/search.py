@@ -1,26 +1,16 @@
 """From what a user wrote (a file, a folder or a glob) to the files that are meant."""
 
-import os
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from disttrain.errors import AccessError, DataError
-from disttrain.locations import AZURE_ACCOUNT, AZURE_SCHEMES, Location, azure_parts
-from disttrain_worker.storage import local
-from disttrain_worker.storage.local import LocalStore, check_claim, is_local
-from disttrain_worker.storage.objects import full_key
-from disttrain_worker.storage.opening import store_for
+from disttrain.locations import Location
+from disttrain_worker.storage.local import LocalStore, check_claim
 from disttrain_worker.storage.store import File, Lister, folders_above, join
 
 _WILDCARD = re.compile(r"[*?[]")
-
-
-def find_files(location: str, *, required: bool = True) -> list[File]:
-    """The files at `location`, sorted. A literal name wins over a pattern of the same spelling."""
-    return Search(store_for(location)).find(location, required=required)
 
 
 class Search:
@@ -29,6 +19,7 @@ class Search:
         self._store = store
 
     def find(self, location: str, *, required: bool) -> list[File]:
+        """The files at `location`, sorted. A literal name wins over a pattern that is spelt so."""
         path = Location.parse(location).path.lstrip("/")
         found = list(self._expand(location.removesuffix(path), path.split("/")))
         if required and not found:
@@ -66,7 +57,7 @@ class Search:
         if f"{pattern}/" in names:
             return [f"{pattern}/"]
         # As in a shell, a pattern reaches hidden names only by spelling out their start.
-        shown = (name for name in names if _is_hidden(prefix) or not _is_hidden(name))
+        shown = (name for name in names if is_hidden(prefix) or not is_hidden(name))
         return [name for name in shown if fnmatchcase(name.rstrip("/"), pattern)]
 
     def _named(self, location: str) -> list[File]:
@@ -85,7 +76,7 @@ class Search:
     def _walk(self, folder: str) -> Iterator[File]:
         """The files below a folder that are not hidden."""
         if isinstance(self._store, LocalStore):  # a hidden folder may be huge, or closed to us
-            yield from self._store.walk(folder, _is_hidden)
+            yield from self._store.walk(folder, is_hidden)
             return
         top = join(folder, "")
         for file in self._store.walk(folder):
@@ -93,7 +84,7 @@ class Search:
             for name in [*(f"{part}/" for part in parts[:-1]), parts[-1]]:
                 self.listed.setdefault(parent, set()).add(name)
                 parent += name
-            if not any(map(_is_hidden, parts)):
+            if not any(map(is_hidden, parts)):
                 yield file
 
 
@@ -117,61 +108,7 @@ def _without_markers(files: dict[str, File]) -> list[File]:
     return [files[name] for name in sorted(files) if files[name].size or f"{name}/" not in folders]
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     # Spark's rule: `_day=1` is a partition, and `x_$folder$` is Hadoop's folder marker.
     underscored = name.startswith("_") and "=" not in name
     return name.startswith(".") or underscored or name.endswith("_$folder$")
-
-
-def would_find(location: str, planned: Iterable[str]) -> list[str]:
-    """Those of the `planned` files that `location` will mean, once they exist.
-
-    The ordinary search runs over a view that holds only those files, and on a disk the real folders
-    and links that may lead to them. So it follows the same rules, and makes no request.
-    """
-    view = _PlannedFiles(planned)
-    found = Search(view).find(location, required=False)
-    return [view.files[_place(file.location)] for file in found]
-
-
-class _PlannedFiles:
-    def __init__(self, planned: Iterable[str]) -> None:
-        self.files = {_place(location): location for location in planned}
-        inside: dict[str, set[str]] = defaultdict(set)
-        for location in self.files.values():
-            path = local.real_path(location) if is_local(location) else full_key(location)
-            for folder in folders_above(path):
-                name, slash, _ = path.removeprefix(folder).partition("/")
-                inside[folder].add(name + slash)
-        self._inside = {_place(folder): names for folder, names in inside.items()}
-
-    def stat(self, location: str) -> File | None:
-        planned = _place(location) in self.files
-        return File(location=location, size=1, version="") if planned else None
-
-    def names(self, folder: str, prefix: str = "") -> Iterator[str]:
-        names = set(self._inside.get(_place(folder), ()))
-        if is_local(folder):
-            for name in local.folders_and_links(folder):
-                is_file = _place(join(folder, name)) in self.files
-                names.add(name if is_file else f"{name}/")
-        return (name for name in sorted(names) if name.startswith(prefix))
-
-    def walk(self, folder: str, above: tuple[Hashable, ...] = ()) -> Iterator[File]:
-        if (place := _place(folder)) in above:  # a link back to a folder that is being walked
-            return
-        for name in self.names(folder):
-            if not name.endswith("/"):
-                yield File(location=join(folder, name), size=1, version="")
-            elif not _is_hidden(name.rstrip("/")):
-                yield from self.walk(join(folder, name), (*above, place))
-
-
-def _place(location: str) -> Hashable:
-    if is_local(location):
-        return local.place_of(location)
-    place = Location.parse(full_key(location).rstrip("/"))
-    if place.scheme in AZURE_SCHEMES:  # a container has two spellings
-        container, account, _ = azure_parts(place.root)
-        return container, account or os.environ.get(AZURE_ACCOUNT, "").strip(), place.path
-    return place
