@@ -25,7 +25,7 @@ def fill(place, *names, content=b"x\n1\n"):
 
 def listed(**tables):
     tables = {name: [at] if isinstance(at, str) else at for name, at in tables.items()}
-    return list_tables(tables, Alone(), stray_results)
+    return list_tables(tables, Alone(), stray_results, {})
 
 
 def assert_accepted(location):

@@ -36,8 +36,8 @@ log = logging.getLogger("disttrain_worker")
 
 # A library may fail because a peer has died, and the watchdog may learn of that a moment later.
 LATE_NEWS_SECONDS = 1.0
-_ending = threading.Lock()
-_last_words: list[Callable[[Outcome], None]] = []  # each returns within a few seconds
+_ending = threading.Lock()  # never released: the first thread to take it ends the process
+_exit_hooks: list[Callable[[Outcome], None]] = []  # each returns within a few seconds
 
 
 def main() -> NoReturn:
@@ -115,7 +115,7 @@ def _tracked(runtime: "Runtime", output: "Output") -> "Runtime":
         with runtime.watchdog.protecting():  # or the monitor would allow only three seconds
             tracker.abort(outcome)
 
-    _last_words.append(end_run)
+    _exit_hooks.append(end_run)
     tracker.start(output)
     runtime.watchdog.tracking_url = tracker.link.url
     return replace(runtime, tracker=tracker)
@@ -162,9 +162,9 @@ def _end(outcome: Outcome) -> NoReturn:
     """Exit from any thread. A library's own shutdown could wait for a lost peer for ever."""
     _ending.acquire()
     write_outcome(os.environ[OUTCOME_VARIABLE], outcome.to_bounded_json(), replace=True)
-    for tell in _last_words:
+    for hook in _exit_hooks:
         with suppress(Exception):
-            tell(outcome)
+            hook(outcome)
     with suppress(Exception):  # a user's code may have closed it, or put anything in its place
         sys.stdout.flush()
     os._exit(EXIT_CODES[outcome.ending])

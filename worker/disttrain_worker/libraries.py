@@ -34,7 +34,7 @@ def require_full_image(what: str, extra: str, *modules: str, library: str = "") 
 
 
 def loading_problem(error: BaseException) -> str | None:
-    """What to do, if this is XGBoost failing to load its own library. No retry mends that."""
+    """The message for the user, if XGBoost could not load its own library. No retry mends that."""
     lines = str(error).strip().splitlines()
     if not (lines and re.fullmatch(r"XGBoost Library \(.+\) could not be loaded\.", lines[0])):
         return None

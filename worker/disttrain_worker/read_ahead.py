@@ -46,5 +46,5 @@ def prefetched(items: Generator[Item, None, None], depth: int) -> Generator[Item
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """All the results, made four at a time. Fit for writes: none goes on after an error."""
+    """All the results, made four at a time. Safe for writes: none is under way once it raises."""
     return list(read_ahead(work, items, depth=64, threads=4, wait=True))

@@ -19,13 +19,13 @@ log = logging.getLogger(__name__)
 State: TypeAlias = dict[str, Any]
 
 INTERVAL_SECONDS = 5.0
-MOST_SHARE = 0.02  # of the run's time may go into saving
+MOST_SHARE = 0.02  # the share of the run's time that may go into saving
 _LENGTH = ".length"  # the file that says how long the job that saved a checkpoint was to train
 
 
 class Checkpoints:
     def __init__(self, gang: Communicator, output: Output | None, length: int) -> None:
-        """`length` is the job's rounds or epochs. It resumes a shorter job, but no longer one."""
+        """`length` is the job's rounds or epochs. It loads no checkpoint of a longer job."""
         self.resumed = False
         self._gang, self._output, self._length = gang, output, length
         self._due_at = 0.0

@@ -1,4 +1,4 @@
-"""Collectives that need no ML library, and that name the rank they lose.
+"""Collectives over plain sockets. If a connection breaks, they raise PeerLost with that rank.
 
 Reductions and the all-to-all go directly between ranks. All others go through rank 0.
 """

@@ -41,10 +41,11 @@ class Inputs:
             given = {name: at for name, at in locations.items() if at}
             found = list_tables(given, gang, stray_results, queries)
             described = {name: listing.to_dict() for name, listing in found.items()}
-            pinned = gang.broadcast(output and output.pin(key, described.copy))
+            pinned = gang.broadcast(output and output.pin(key, lambda: described))
         self._listings |= {name: Listing.model_validate(found) for name, found in pinned.items()}
         listings = {name: placed(self._listings[name], gang) for name in pinned}
-        # A plan numbers the rows anew. Training can go on unless that changes which are held out.
+        # Ranks that see different files number the rows by a plan, which the next attempt may
+        # change. If rows are held out by their numbers, no checkpoint of another plan must load.
         spec, data = self._spec, self._spec.data
         is_split = spec.finds_length or spec.tune
         if not data or data.validation_fraction or data.test_fraction or is_split:
@@ -75,7 +76,7 @@ class Inputs:
 
         Raising the job's length leaves it as it is. Only rank 0's counts.
         """
-        return self.fingerprint_of(self._begun, *extra)
+        return self.fingerprint_of(self._spec_as_begun, *extra)
 
     def fingerprint_of(self, spec: JobSpec, *extra: str) -> str:
         inputs = {name: listing.fingerprint() for name, listing in self._listings.items()}
@@ -84,7 +85,7 @@ class Inputs:
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
     @cached_property
-    def _begun(self) -> JobSpec:
+    def _spec_as_begun(self) -> JobSpec:
         """The spec, with the length that the unfinished training in the output began with."""
         spec, length = self._spec, length_field(self._spec)
         if not (length and self._output):

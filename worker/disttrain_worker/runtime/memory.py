@@ -64,17 +64,17 @@ class Allowance:
 
     def expect(self, need: Need) -> None:
         """Leave the estimate where the supervisor will find it if the rank is killed."""
-        self._watchdog.note_memory(self._with(need).to_dict())
+        self._watchdog.note_memory(self._use_with(need).to_dict())
 
     def refusal(self, what: str, least: float, need: Need) -> MemoryLimitError:
-        use = self._with(need)
+        use = self._use_with(need)
         has = "a rank's share of this machine is" if self._local else "its limit is"
         return MemoryLimitError(
             f"a rank needs more than {quantity(least)} of memory for {what}, and {has}"
             f" {quantity(use.limit or 0)}: {advice(use, local=self._local)}"
         )
 
-    def _with(self, need: Need) -> MemoryUse:
+    def _use_with(self, need: Need) -> MemoryUse:
         room, replicas = (self._use.limit or 0) - need.fixed, None
         if 0 < room < need.for_rows:
             replicas = math.ceil((self._use.replicas or 1) * need.for_rows / room)

@@ -218,13 +218,14 @@ class Watchdog:
         return Outcome(ending=Ending.CRASHED, message="its monitor process has ended")
 
     def _await_saving(self) -> None:
+        """Wait for the main thread to leave `protecting`. If it is stuck, run the rescue for it."""
         deadline = time.monotonic() + protocol.SAVING_SECONDS
-        call, cpu, since = _xgboost_call(), time.process_time(), time.monotonic()
+        call, cpu, since = _blocking_call(), time.process_time(), time.monotonic()
         while not self._unprotected.wait(min(_STUCK_SECONDS, deadline - time.monotonic())):
             if time.monotonic() >= deadline:
                 return
             earlier_call, earlier_cpu = call, cpu
-            call, cpu = _xgboost_call(), time.process_time()
+            call, cpu = _blocking_call(), time.process_time()
             since = since if call == earlier_call else time.monotonic()
             spins = os.environ.get(GPUS_VARIABLE) and time.monotonic() - since >= _SPINNING_SECONDS
             if call and call == earlier_call and (spins or cpu - earlier_cpu < _STUCK_CPU_SECONDS):
@@ -233,7 +234,7 @@ class Watchdog:
                 return
 
 
-def _xgboost_call() -> tuple[FrameType, int] | None:
+def _blocking_call() -> tuple[FrameType, int] | None:
     """The main thread's frame and instruction, if it is in XGBoost or waits for a peer."""
     frame = sys._current_frames()[threading.main_thread().ident or 0]
     module = str(frame.f_globals.get("__name__"))

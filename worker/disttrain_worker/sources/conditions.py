@@ -129,10 +129,8 @@ class Evaluator:
         has_constant = isinstance(left, pa.Scalar) or isinstance(right, pa.Scalar)
         if has_constant and (_is_empty(left) or _is_empty(right)):
             return _UNKNOWN
-        left, right = (
-            self._as(kind_in_words(right), left, first),
-            self._as(kind_in_words(left), right, second),
-        )
+        left_kind, right_kind = kind_in_words(left), kind_in_words(right)
+        left, right = self._as(right_kind, left, first), self._as(left_kind, right, second)
         return _COMPARISONS[operator](*operands.comparable(left, right, self._zone))
 
     def _among(self, subject: Expression, choices: list[Expression]) -> Value:

@@ -28,7 +28,7 @@ def is_slice(location: str) -> bool:
 
 
 def without_side_files(files: list[File]) -> list[File]:
-    """Less those that only describe the others. Names alone tell, as a rank may not see a file."""
+    """Drop manifests and the like. It goes by names alone, as a file may be on another node."""
     prefixes = set()
     if any(file.location.endswith("manifest") for file in files):
         slices = (_REDSHIFT_SLICE.fullmatch(file.location) for file in files)

@@ -21,7 +21,8 @@ from disttrain_worker.sources.registry import source_at
 from disttrain_worker.sources.shares import Span, spans
 from disttrain_worker.storage import File, FileStream, store_for
 
-_DATA = ("train", "validation", "test")
+_HELD_OUT = ("validation", "test")
+_DATA = ("train", *_HELD_OUT)
 _UNSHARED = (
     "{} is a Delta or Iceberg table that not every rank sees alike; put it in a bucket, or on a"
     " volume that all of them mount"
@@ -33,15 +34,16 @@ def list_tables(
     tables: Mapping[str, Sequence[str]],
     peers: Peers,
     objection: Objection,
-    queries: Mapping[str, TableQuery] | None = None,
+    queries: Mapping[str, TableQuery],
 ) -> dict[str, Listing]:
     """Every rank calls this together. `objection` may refuse the files of any one location."""
     listings, find = {}, partial(committed_files, objection=objection)
     for name, locations in tables.items():
-        query = (queries or {}).get(name, WHOLE_TABLE)
+        query = queries.get(name, WHOLE_TABLE)
         try:
             listings[name] = _list_together(locations, query, peers, find)
-            if query.as_of is not None and not listings[name].snapshots and name not in _DATA[1:]:
+            # Held-out tables inherit the time of `train`, and may be plain files even so.
+            if query.as_of is not None and not listings[name].snapshots and name not in _HELD_OUT:
                 raise DataError(
                     f"asOf needs a Delta or Iceberg table, but {' and '.join(locations)} keeps no"
                     " earlier versions"
@@ -156,11 +158,12 @@ def _level(loads: list[int], amount: int) -> int:
 def _union(own: list[File], peers: Peers) -> list[File]:
     """All ranks' files. Ranks send only what rank 0 lacks, which on a shared disk is nothing."""
     mine = {(file.location, file.version, file.size): file for file in own}
-    masters = set(map(tuple, peers.broadcast(list(mine))))
-    extras = peers.allgather([key for key in mine if key not in masters])
+    on_rank_0 = set(map(tuple, peers.broadcast(list(mine))))
+    extras = peers.allgather([key for key in mine if key not in on_rank_0])
+    everywhere = on_rank_0.union(*(map(tuple, keys) for keys in extras))
     return [
         mine.get((location, version, size)) or File(location=location, size=size, version=version)
-        for location, version, size in sorted(masters.union(*(map(tuple, keys) for keys in extras)))
+        for location, version, size in sorted(everywhere)
     ]
 
 
@@ -183,4 +186,5 @@ def _digests(files: list[File], own: list[File], peers: Peers) -> dict[File, str
 
 
 def _is_path(location: str) -> bool:
+    """Only a plain path can differ from node to node. A claim is one volume for all."""
     return "://" not in location

@@ -50,7 +50,10 @@ def _list_files(locations: list[str], find: Find) -> Listing:
 
 
 def _with_content(location: str, files: list[File]) -> list[File]:
-    """An export leaves an empty slice for a task without rows. Any other is a failed write."""
+    """The files that may hold rows.
+
+    An export leaves an empty slice for a task without rows. Any other empty file is a failed write.
+    """
     files = without_side_files(files) or files
     for file in (file for file in files if not file.size):
         source = source_by_name(file.location)
@@ -75,7 +78,7 @@ def _source_of_files(files: list[File]) -> FileSource:
 def refuse_overlap(tables: Mapping[str, Listing]) -> None:
     """Refuse a file or partition that these tables, keyed by field, hold twice under any names.
 
-    Inodes mean nothing on another node, so each rank judges its own disk.
+    Inodes mean nothing on another node, so each rank checks its own disk.
     """
     seen: dict[Hashable, tuple[str, str]] = {}
     for field, listing in tables.items():

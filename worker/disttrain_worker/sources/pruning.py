@@ -30,10 +30,9 @@ def prune(
     by_part = partition_columns(partitions, names, text=matched_columns(condition))
     stored = [name for name in names if name not in by_part]
     parts = Evaluator(by_part, count, zone)
-    possible = (
-        may_hold(condition, parts.possible_outcomes) if stored else parts.rows_meeting(condition)
-    )
-    return Pruning(by_part, stored, possible)
+    if not stored:  # all rows of a part then share its answer
+        return Pruning(by_part, stored, parts.rows_meeting(condition))
+    return Pruning(by_part, stored, may_hold(condition, parts.possible_outcomes))
 
 
 def text_tests(condition: Expression) -> Iterator[tuple[str, str, str]]:

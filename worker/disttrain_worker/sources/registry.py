@@ -51,7 +51,7 @@ def source_by_name(location: str) -> FileSource | None:
 
 
 def source_by_content(files: list[File]) -> FileSource:
-    """By the first that has any: an empty slice still has some bytes if it is compressed."""
+    """By the first file with any content: a compressed slice has bytes even if it is empty."""
     heads = (TextFile(file, None, HEAD_BYTES).head(HEAD_BYTES) for file in files)
     head = next(filter(None, heads), b"")
     return next(source for source in FILE_SOURCES if source.recognises(head))

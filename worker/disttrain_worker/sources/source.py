@@ -27,7 +27,7 @@ class Source(Protocol):
         return 0
 
     def identities(self, listing: Listing) -> Iterator[tuple[Hashable, str]]:
-        """Each part's location, after a value that is equal for all names of that part."""
+        """For each part: a value that is equal for all names of that part, and its location."""
         # One path can stand for a file on each of several nodes.
         for location, file in {file.location: file for file in listing.files}.items():
             if identity := store_for(location).identity(file):

@@ -23,7 +23,7 @@ class KeyOrder:
     def see(
         self, columns: Mapping[str, pa.Array], first: int, keys_of: Callable[[int], list[str]]
     ) -> None:
-        """`keys_of` a row of the block, which begins with this rank's row `first`."""
+        """Take in a block that begins at this rank's row `first`. `keys_of` parses a row of it."""
         filled, telling = np.zeros(1, np.int32), set()
         for name, column in columns.items():
             if column.null_count < len(column):
@@ -41,7 +41,7 @@ class KeyOrder:
         return [self.fullest, self.firsts, list(self.keys.items())]
 
     def add(self, other: list[Any], first_row: int) -> None:
-        """Take in the next rank's."""
+        """Take in the `to_json` of the next rank, whose rows begin at `first_row`."""
         (count, row), firsts, keys = other
         self.fullest = min(self.fullest, (count, first_row + row))
         self.firsts = {name: first_row + row for name, row in firsts.items()} | self.firsts

@@ -55,8 +55,9 @@ class DataFile:
     location: str
     rows: int | None
     partition: dict[str, str | None]
-    deletes: list[tuple[str | None, Deletes]] = field(default_factory=list)  # after their location
-    path: str | None = None
+    # Each with the location of its file, unless it is inline.
+    deletes: list[tuple[str | None, Deletes]] = field(default_factory=list)
+    path: str | None = None  # as Iceberg's delete files spell it
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def location_of(uri: str) -> str:
 
 
 def _narrowed(state: TableState, query: TableQuery) -> tuple[TableState, list[DataFile]]:
-    """With only the files that the query's condition may need; and the others."""
+    """The state with only the files that the query's condition may need, and the other files."""
     needed: Mask = np.ones(len(state.files), bool)
     if query.where and state.files:
         condition, known = parse_where(query.where), Names(state.columns.names)
@@ -191,7 +192,7 @@ def _find(state: TableState, locations: list[str]) -> dict[str, File]:
 
 
 def _digest(snapshots: list[Snapshot], entries: list[FileEntry]) -> str:
-    """Of all that shapes the rows, beside the files. A commit may leave that as it was."""
+    """Of all but the files that decides the rows. Not the version: a commit may change no row."""
     identity: list[Any] = [entry.to_dict() for entry in entries]
     identity += [[own.columns, [each.to_dict() for each in own.deletes]] for own in snapshots]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()

@@ -184,10 +184,8 @@ def _batches(band: Band) -> Iterator[pa.RecordBatch]:
     if not band.leaves:
         yield batch_of(pa.schema([]), [], end - start)
         return
-    row, stream = 0, band.stream
-    with open_reader(
-        stream.file, stream, metadata=band.metadata, buffer_size=_BUFFER_BYTES
-    ) as reader:
+    row, stream, file = 0, band.stream, band.stream.file
+    with open_reader(file, stream, metadata=band.metadata, buffer_size=_BUFFER_BYTES) as reader:
         for batch in reader.iter_batches(band.batch_rows, [index], band.leaves, use_threads=False):
             if row + batch.num_rows > start:
                 yield batch[max(start - row, 0) : end - row]

@@ -71,7 +71,7 @@ class Parser(Protocol):
     def layout(self, text: TextFile) -> FileLayout: ...
 
     def parse(self, data: bytes, first: int, layout: FileLayout) -> pa.RecordBatch:
-        """This rank's rows from `first` on, none of them empty. They may span alike files."""
+        """This rank's rows from `first` on, none empty. They may span files of the same layout."""
 
 
 AnyParser = TypeVar("AnyParser", bound=Parser)

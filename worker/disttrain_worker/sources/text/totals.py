@@ -1,8 +1,8 @@
 """Finding rows of totals, which spreadsheets and reports put below or above their rows.
 
 Each rank makes one pass over its numbers and reports the few rows that could be a total, with the
-running sums above each. All ranks then judge the same short list. Small numbers add up by chance,
-so a row is refused only if that is very unlikely, or if it has a caption such as `Total`.
+running sums above each. Rank 0 then judges that short list. Small numbers add up by chance, so a
+row is refused only if that is very unlikely, or if it has a caption such as `Total`.
 """
 
 from collections import Counter
@@ -57,7 +57,8 @@ def refuse_totals(
 ) -> None:
     """All ranks call this and raise together. `captions` are this rank's; `columns` are numeric."""
     report = _report(shard, columns, origins, captions)
-    if (row := peers.merge(report, lambda all_: _first_total([*_suspects([*all_])]))) is None:
+    row = peers.merge(report, lambda reports: _first_total(list(_suspects(list(reports)))))
+    if row is None:
         return
     with fail_together(peers):
         if 0 <= (own := row - shard.first_row) < shard.num_rows:
