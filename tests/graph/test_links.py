@@ -16,10 +16,13 @@ from disttrain_worker.graph.gnn import scoring
 from disttrain_worker.graph.gnn.learned import LearnedVectors
 from disttrain_worker.graph.gnn.links import ranking, recommending, splitting
 from disttrain_worker.graph.gnn.links.steps import LinkSteps
+from disttrain_worker.graph.gnn.model import LINK_TARGET
 from disttrain_worker.graph.gnn.sampling import Neighbours
 from disttrain_worker.graph.partitioned_graph import move_to_parts
 from disttrain_worker.prediction import load_model
+from disttrain_worker.report import tables as report_tables
 from disttrain_worker.report.__main__ import write_report
+from disttrain_worker.report.published import read_output
 from tests.support.evictions import evicted_at
 from tests.support.graphs import market, partitioned, plain
 from tests.support.ranks import Attempt, manifest, refusal, run_job
@@ -253,6 +256,7 @@ def test_the_latest_links_of_an_edge_table_are_held_out_in_a_search(tmp_path):
         assert set(map(frozenset, pairs_of(held.loc[table]))) == set(map(frozenset, pairs_of(rows)))
     assert (result["split"], result["rows"]["train"]) == ({"kind": "time"}, 2 * 170 - 1)
     assert (result["headline"]["metric"], len(result["trials"])) == ("hits@5", 2)
+    assert report_tables.rows(read_output(str(tmp_path / "out"))).caption.endswith("the latest.")
     past = load_model(tmp_path / "out").embed({"edges": [{"source": first[:170]}]})["node"]
     own = embeddings(tmp_path / "out", "node").loc[past.id]
     np.testing.assert_allclose(own, np.stack(past.embedding), atol=1e-5)
@@ -309,6 +313,71 @@ def test_a_step_hides_its_own_links_both_ways_and_nothing_else(tmp_path, undirec
         assert Counter(map(tuple, carrying.tolist())) == expected
     form = frozenset if undirected else tuple
     assert Counter(map(form, seen)) == Counter(set(map(form, zip(src, dst, strict=True))))
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_folds_by_time_train_only_on_the_links_and_edges_before_their_own(tmp_path, ranks):
+    """One link a day. `timed` has times of its own, and `back` turns the links round with none."""
+    pairs = np.column_stack(np.triu_indices(30, 1))
+    src, dst = np.random.default_rng(0).permutation(pairs)[:80].T
+    links = pd.DataFrame({"src": src, "dst": dst, "day": range(80)})
+    others = pd.DataFrame({"src": range(30), "dst": range(30), "day": range(0, 90, 3)})
+    section = plain(tmp_path, {"id": range(30)}, links, time="day")
+    section["edges"] += [
+        {"type": "timed", "source": saved(others, tmp_path / "timed.csv"), "time": "day"},
+        {"type": "back", "source": saved(links, tmp_path / "back.csv"), "src": "dst", "dst": "src"},
+    ]
+
+    def work(slices):
+        whole = all_links(in_parts(slices))
+        return [
+            {
+                "train": np.column_stack(fold.train[:2]),
+                "validation": np.column_stack(fold.measured["validation"].links[:2]),
+            }
+            | {k[1]: np.column_stack([e["src"], e["dst"]]) for k, e in fold.graph.edges.items()}
+            for fold in whole.holding_out({"validation": 0.1, "test": 0.15}).folds(2)
+        ]
+
+    folds = zip(*on_slices(ranks, section, work), strict=True)
+    for by_rank, (first, after) in zip(folds, [(40, 60), (20, 40)], strict=True):
+        found = {n: {tuple(pair) for own in by_rank for pair in own[n]} for n in by_rank[0]}
+        assert found == {
+            "train": pairs_of(links[:first]),
+            "validation": pairs_of(links[first:after]),
+            "edge": pairs_of(links[:first]),
+            "timed": pairs_of(others[others.day < first]),
+            "back": {pair[::-1] for pair in pairs_of(links[:first])},
+        }
+
+
+def test_too_few_times_for_the_folds_are_explained(tmp_path):
+    edges = {"src": range(20), "dst": range(1, 21), "day": [1] * 10 + [2] * 10}
+    section = plain(tmp_path, {"id": range(30)}, edges, time="day")
+
+    def work(slices):
+        with pytest.raises(DataError, match=r"tune.folds: in one of 2 folds, .* distinct times"):
+            all_links(in_parts(slices)).folds(2)
+
+    on_slices(1, section, work)
+
+
+def all_links(graph):
+    pairs = splitting.edge_pairs(graph, EDGE)
+    link = splitting.survey_link(graph, EDGE, pairs)
+    links, chosen = splitting.links_of(graph, link, pairs)
+    unused = ("labels", "rows", "own_rows", "rescalings", "learned", "measured")
+    return splitting.PreparedLinks(
+        target=LINK_TARGET,
+        marks=[],
+        graph=graph,
+        seed=0,
+        link=link,
+        ranker=ranking.Ranker.of(graph, EDGE, pairs, 0),
+        train=links,
+        times=splitting.first_times(graph, EDGE, pairs)[chosen],
+        **{name: {} for name in unused},
+    )
 
 
 @pytest.mark.parametrize(("listed", "turned"), [(3, False), (2, True)])

@@ -44,9 +44,10 @@ class LinkLearner(SageLearner[PreparedLinks]):
 
     @classmethod
     def prepare(cls, runtime: Runtime) -> PreparedLinks:
-        whole, tables = _all_links(runtime)
-        data = whole.holding_out(tables)
-        del whole
+        assert runtime.spec.gnn
+        data = _all_links(runtime).holding_out(runtime.spec.gnn.held_out)
+        if not runtime.spec.tune:  # only a search's folds need the edges' times again
+            keep_only_ends(data.graph, data.link.turned_relation)
         trim_heap()
         return data
 
@@ -117,12 +118,12 @@ class LinkLearner(SageLearner[PreparedLinks]):
         return {
             "edgeType": ":".join(data.link.relation),
             "candidates": len(data.ranker.candidates),
-            "split": {"kind": "time" if data.is_by_time else "random"},
+            "split": {"kind": "random" if data.times is None else "time"},
         }
 
 
-def _all_links(runtime: Runtime) -> tuple[PreparedLinks, dict[str, Ints]]:
-    """With every link still a training link; and which of them each held-out table is to get."""
+def _all_links(runtime: Runtime) -> PreparedLinks:
+    """With every link still a training link."""
     task, seed = runtime.spec.gnn, runtime.spec.seed
     assert task
     graph, rescalings, parent = read_graph(runtime)
@@ -137,10 +138,7 @@ def _all_links(runtime: Runtime) -> tuple[PreparedLinks, dict[str, Ints]]:
     link = earlier or link
     links, chosen = splitting.links_of(graph, link, pairs)
     times = splitting.first_times(graph, relation, pairs)
-    order = splitting.random_order(links, seed) if times is None else times[chosen]
-    tables, cut = splitting.latest(order, task.held_out, runtime.gang)
-    graph = graph if times is None else splitting.before(graph, cut)
-    keep_only_ends(graph, link.turned_relation)
+    keep_only_ends(graph, link.turned_relation, with_times=times is not None)
     learned, notes = learned_types(graph, 0 if parent else task.learned_width)
     ranker = Ranker.of(graph, relation, pairs, seed)
     notes += ranker.notes + notes_on_unused([*graph.edges], relation[::2], len(task.fanout))
@@ -160,9 +158,9 @@ def _all_links(runtime: Runtime) -> tuple[PreparedLinks, dict[str, Ints]]:
         link=link,
         ranker=ranker,
         train=links,
+        times=None if times is None else times[chosen],
         measured={},
-        is_by_time=times is not None,
-    ), tables
+    )
 
 
 def _pair_table(data: PreparedLinks, table: str, scores: Scores) -> pa.Table:

@@ -43,7 +43,8 @@ def _split(published: Published) -> str:
     way = {
         "random": "at random",
         "stratified": "at random, stratified by class",
-        "time": f"by time: they are the latest by {how.column}",
+        # The manifest of a link job names no column.
+        "time": "by time: they are the latest" + (f" by {how.column}" if how.column else ""),
         "group": f"by group: no {how.column} is on both sides",
     }.get(how.kind)
     if not (drawn and way):

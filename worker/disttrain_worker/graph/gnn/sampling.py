@@ -158,12 +158,14 @@ def choose(degrees: Ints, rows: Ints, fanout: int, seed: int, stream: int) -> tu
     return counts, (first + within.astype(np.int64) + turn) % degree
 
 
-def keep_only_ends(graph: PartitionedGraph, turned: Relation | None = None) -> None:
+def keep_only_ends(
+    graph: PartitionedGraph, turned: Relation | None = None, *, with_times: bool = False
+) -> None:
     """Free the edges' columns that `Neighbours.of` does not need. It sorts some by their row."""
     for relation, edges in graph.edges.items():
         is_sorted = graph.layout.assign_edges == "byDst" and relation != turned
-        needed = ("src", "dst") if is_sorted else ("src", "dst", "row")
-        graph.edges[relation] = {name: edges[name] for name in needed}
+        needed = {"src": True, "dst": True, "row": not is_sorted, "time": with_times}
+        graph.edges[relation] = {name: own for name, own in edges.items() if needed.get(name)}
 
 
 def reverse_of(relation: Relation) -> Relation:

@@ -26,7 +26,7 @@ from disttrain_worker.graph.sharding.sorting import Ints
 from disttrain_worker.metrics import Labels
 from disttrain_worker.runtime.communicator import Communicator
 
-_HOLDING_OUT = 6  # the purpose of this seed
+_FOLDING, _HOLDING_OUT = 1, 6  # the purposes of these seeds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +34,41 @@ class PreparedLinks(PreparedGraph):
     link: Link
     ranker: Ranker
     train: Links
+    times: Ints | None  # of the training links, if their edges have a time
     measured: dict[str, Measured]  # by held-out table
-    is_by_time: bool
 
-    def holding_out(self, tables: Mapping[str, Ints]) -> Self:
-        """The same, with some of its training links in these tables instead."""
+    def holding_out(self, shares: Mapping[str, float]) -> Self:
+        """The same, with these shares of its training links in those tables instead.
+
+        They are drawn by the seed, or else are the latest. Then no edge of their time is left.
+        """
+        gang = self.graph.gang
+        if self.times is None:
+            return self._moving(_highest(_random_order(self.train, self.seed), shares, gang)[0])
+        tables, cut = _highest(self.times, shares, gang)
+        return replace(self, graph=_before(self.graph, cut))._moving(tables)
+
+    def folds(self, count: int) -> list[Self]:
+        """Drawn at random among the training links, unless those have times.
+
+        By time they make one more block than that, as a table's rows do. Each but the earliest is
+        validated on once, the latest first, with only the links and edges before it to train on.
+        """
+        if self.times is None:
+            draws = uniform(self.train.draws, other_seed(self.seed, _FOLDING), 0)
+            of_links = (draws * (count if count > 1 else 5)).astype(np.intp)
+            return [self._moving({"validation": of_links == fold}) for fold in range(count)]
+        folds, rest = [], self
+        for blocks in range(count + 1, 1, -1) if count > 1 else [5]:
+            try:
+                rest = rest.holding_out({"validation": 1 / blocks})
+            except DataError as error:
+                raise DataError(f"tune.folds: in one of {count} folds, {error}") from None
+            folds.append(rest)
+        return folds
+
+    def _moving(self, tables: Mapping[str, Ints]) -> Self:
+        """`tables` has a mask of the training links that each is to get."""
         gang, relation = self.graph.gang, self.link.relation
         held = np.any([*tables.values()], axis=0)
         links = {"train": self.train.where(~held)}
@@ -61,6 +91,7 @@ class PreparedLinks(PreparedGraph):
             self,
             graph=_without(self.graph, relation, self.train.where(held)),
             train=train,
+            times=None if self.times is None else self.times[~held],
             measured=measured,
             labels=labels | {name: each.labels for name, each in measured.items()},
             rows=rows | self.graph.layout.totals,
@@ -70,12 +101,6 @@ class PreparedLinks(PreparedGraph):
                 for name, each in measured.items()
             },
         )
-
-    def folds(self, count: int) -> list[Self]:
-        """Drawn at random among the training links."""
-        draws = uniform(self.train.draws, other_seed(self.seed, 1), 0)
-        of_links = (draws * (count if count > 1 else 5)).astype(np.intp)
-        return [self.holding_out({"validation": of_links == fold}) for fold in range(count)]
 
 
 def linked_relation(graph: PartitionedGraph, wanted: str | None) -> Relation:
@@ -152,12 +177,12 @@ def first_times(graph: PartitionedGraph, relation: Relation, pairs: Pairs) -> In
     return least
 
 
-def random_order(links: Links, seed: int) -> Ints:
+def _random_order(links: Links, seed: int) -> Ints:
     """Keys that follow from the ids, so that a link stays held out while its graph grows."""
     return (uniform(links.draws, other_seed(seed, _HOLDING_OUT), 0) * 2.0**53).astype(np.int64)
 
 
-def latest(
+def _highest(
     keys: Ints, shares: Mapping[str, float], gang: Communicator
 ) -> tuple[dict[str, Ints], int]:
     """For each table, the links with its share of the highest keys; and the least of those keys.
@@ -178,7 +203,7 @@ def latest(
     return dict(reversed(tables.items())), cut
 
 
-def before(graph: PartitionedGraph, cut: int) -> PartitionedGraph:
+def _before(graph: PartitionedGraph, cut: int) -> PartitionedGraph:
     """Without the edges, of any type, whose time is that of a held-out link or later."""
     edges = {
         relation: own if (times := _times(own)) is None else _only(own, times < cut)
@@ -201,7 +226,7 @@ def _without(graph: PartitionedGraph, relation: Relation, links: Links) -> Parti
 
 
 def _only(edges: Columns, kept: Ints) -> Columns:
-    return {name: edges[name][kept] for name in ("src", "dst", "row") if name in edges}
+    return {name: edges[name][kept] for name in ("src", "dst", "row", "time") if name in edges}
 
 
 def _node_draws(graph: PartitionedGraph, link: Link, name: str, positions: Ints) -> Ints:
