@@ -177,7 +177,7 @@ def test_new_users_get_links_from_their_edges_alone(trained, tmp_path, monkeypat
 
     monkeypatch.setattr(recommending, "BLOCK_SOURCES", 7)
     monkeypatch.setattr(recommending, "BLOCK_DESTINATIONS", 2)
-    monkeypatch.setattr(scoring, "ROUND_ROWS", 200)
+    monkeypatch.setattr(scoring, "PIECE_ROWS", 200)
     frames = graph | {"edges": [table | {"source": grown} for table in graph["edges"]]}
     model = load_model(output)
     in_blocks = model.predict_graph(frames, top_k=3)
@@ -210,16 +210,16 @@ def test_given_pairs_are_scored_in_order_and_resume(trained, tmp_path):
     assert answer.prediction.tolist() == (expected > manifest(output)["threshold"]).tolist()
 
 
-def test_best_links_resume_between_two_rounds(tmp_path):
-    """Each rank has 360,000 rows to write, which take three rounds."""
+def test_best_links_resume_between_two_pieces(tmp_path):
+    """Each rank has 360,000 rows to write, which take three pieces."""
     src, dst = np.random.default_rng(0).integers(1200, size=(2, 6000))
     graph = plain(tmp_path, {"id": range(1200)}, {"src": src, "dst": dst})
     run_job(job(graph, tmp_path / "model", 1, edgeType="edge", epochs=1, batchSize=2000))
     spec = {"replicas": 2, "graph": graph, "predict": {"model": tmp_path / "model", "topK": 600}}
-    spec["output"], first_round = tmp_path / "out", 2 * (scoring.ROUND_ROWS // 600) * 600
-    with Attempt(spec, env=evicted_at("predicting", first_round)) as first:
+    spec["output"], first_piece = tmp_path / "out", 2 * (scoring.PIECE_ROWS // 600) * 600
+    with Attempt(spec, env=evicted_at("predicting", first_piece)) as first:
         first.start().wait()
-    assert f"Resuming after {first_round:,} rows" in run_job(spec, job_id=first.job_id, number=2)
+    assert f"Resuming after {first_piece:,} rows" in run_job(spec, job_id=first.job_id, number=2)
     answer = pd.read_parquet(tmp_path / "out/predictions").drop(columns="dst")
     whole = load_model(tmp_path / "model").predict_graph(graph, top_k=600).drop(columns="dst")
     assert answer[["src", "rank"]].equals(whole[["src", "rank"]])

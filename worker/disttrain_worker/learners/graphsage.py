@@ -1,4 +1,7 @@
-"""What GraphSAGE does alike for any task. Batches, samples and dropout follow from rows alone."""
+"""What GraphSAGE does alike for nodes and for links.
+
+Batches, samples and dropout follow from the seed and the nodes' rows, never from their ranks.
+"""
 
 import logging
 from abc import abstractmethod

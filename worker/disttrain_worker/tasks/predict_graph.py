@@ -38,7 +38,7 @@ def run(runtime: Runtime) -> TaskResult:
     scorer = ModelFile(content, task.model, True, task.ignore_model_fields).open(None)
     model = scorer.for_graphs().model
     if task.reasons:
-        scorer.for_reasons()  # which refuses
+        scorer.for_reasons()  # raises, since a GNN gives no reasons
     check_request(model, task.input is not None, task.top_k)
     request = _request(runtime, task)
     known = model.known(task.allow_unseen, "predict.allowUnseen", task.time_zone)
@@ -46,9 +46,9 @@ def run(runtime: Runtime) -> TaskResult:
     for name, count in scored.new_nodes.items():
         log.info("New %r nodes, which only their edges describe: %s", name, f"{count:,}")
 
-    digest, (total, rounds) = hashlib.sha256(content).hexdigest(), scored.answer(request)
+    digest, (total, pieces) = hashlib.sha256(content).hexdigest(), scored.answer(request)
     ledger, end = Ledger(runtime, digest), 0
-    for each in rounds:
+    for each in pieces:
         end += each.rows
         # What an earlier attempt has delivered is skipped. An answer of no rows still gets a file.
         if any(gang.allgather(end > ledger.rows[gang.rank])) or not total:

@@ -35,8 +35,8 @@ class GraphModel:
         if pairs is not None:
             table = as_table(pairs, "pairs")
             shard = Shard.from_batches(table.schema, table.to_batches())
-        _, rounds = self._scored(graph, task).answer(Request(shard, task.top_k))
-        return pa.concat_tables([each.make() for each in rounds])
+        _, pieces = self._scored(graph, task).answer(Request(shard, task.top_k))
+        return pa.concat_tables([each.make() for each in pieces])
 
     def embed(self, graph: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, pa.Table]:
         scored = self._scored(graph, _task(options))

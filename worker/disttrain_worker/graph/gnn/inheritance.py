@@ -36,7 +36,7 @@ def check_room(shape: SageShape, graph: PartitionedGraph) -> None:
 
 
 def check_columns(before: Mapping[str, Any], now: Graph) -> None:
-    """The network knows its features by position alone. Two lists of node tables tell more."""
+    """Refuse node tables whose features or label differ from those of the earlier job's `graph`."""
     earlier = {table.get("type", "node"): table for table in before.get("nodes", ())}
     for table in now.nodes or ():
         if table.type not in earlier:

@@ -17,7 +17,7 @@ from disttrain_worker.sources.batches import pack_table, unpack_table
 
 MAX_VALUES = 1 << 26  # in the vectors of all types together
 _FIRST_SPREAD = 0.5  # wide enough for shared neighbours to show from the first step on
-_RATE_FACTOR = 40  # a vector takes few steps, and Adagrad's shrink
+_RATE_FACTOR = 40  # over the network's rate: a vector takes few steps, and Adagrad shrinks them
 _EPSILON = 1e-10
 
 

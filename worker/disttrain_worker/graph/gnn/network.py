@@ -45,7 +45,10 @@ class SageShape(Record):
         return types_reaching(targets, self.relations, self.hops - layer)
 
     def counted(self, name: str) -> list[Relation]:
-        """The edge types whose number a node is told. A mean hides it, but links depend on it."""
+        """The edge types whose count at a node is one of its inputs.
+
+        Only links need that. They depend on a node's degree, which a mean of neighbours hides.
+        """
         return [relation for relation in self.relations if self.link and relation[2] == name]
 
 

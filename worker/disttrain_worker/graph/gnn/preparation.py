@@ -87,7 +87,6 @@ def category_counts(graph: PartitionedGraph, name: str) -> dict[int, int]:
 
 
 def _rescalings(graph: PartitionedGraph, name: str) -> dict[int, Rescaling]:
-    """For the features whose values a network's float32 would merge."""
     features = graph.nodes[name].get("features")
     if features is None or np.can_cast(features.dtype, np.float32):
         return {}

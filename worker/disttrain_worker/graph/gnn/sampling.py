@@ -16,6 +16,7 @@ from torch import Tensor
 from disttrain.job.graph import Relation
 from disttrain_worker.features.draws import stream_seed, uniform
 from disttrain_worker.graph.columns import Columns
+from disttrain_worker.graph.gnn.feature_cache import FeatureCache
 from disttrain_worker.graph.layout import GraphLayout
 from disttrain_worker.graph.partitioned_graph import PartitionedGraph, regroup
 from disttrain_worker.graph.sharding.routes import Ranges, Route, RowRequest
@@ -30,7 +31,6 @@ from disttrain_worker.graph.sharding.sorting import (
 
 Nodes = dict[str, Ints]  # positions, by node type
 _ALL = -1
-_MEMORY_SHARE = 0.2  # of the device's, at most
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,10 @@ def choose(degrees: Ints, rows: Ints, fanout: int, seed: int, stream: int) -> tu
 def keep_only_ends(
     graph: PartitionedGraph, turned: Relation | None = None, *, with_times: bool = False
 ) -> None:
-    """Free the edges' columns that `Neighbours.of` does not need. It sorts some by their row."""
+    """Free the edges' columns that `Neighbours.of` does not need.
+
+    It needs the `row` of edges that it must sort: the `turned` ones, or all if they are by source.
+    """
     for relation, edges in graph.edges.items():
         is_sorted = graph.layout.assign_edges == "byDst" and relation != turned
         needed = {"src": True, "dst": True, "row": not is_sorted, "time": with_times}
@@ -211,7 +214,8 @@ class Sampler:
         self, neighbours: Neighbours, device: torch.device, cache_fraction: float, memory: int
     ) -> None:
         self.neighbours, self.device = neighbours, device
-        self.cache = FeatureCache(neighbours, device, cache_fraction, memory)
+        sources = {relation: edges.sources for relation, edges in neighbours.incoming.items()}
+        self.cache = FeatureCache(neighbours.graph, sources, device, cache_fraction, memory)
 
     def sample(
         self, nodes: Nodes, fanout: Sequence[int], seed: int, neighbours: Neighbours | None = None
@@ -236,71 +240,6 @@ class Sampler:
             hop.sources,
             self.neighbours.graph.layout,
         )
-
-
-class FeatureCache:
-    """Keeps the features of the nodes with the most edges into this rank's parts on the device.
-
-    The others are fetched from their ranks, so all ranks call `get` together.
-    """
-
-    def __init__(
-        self, neighbours: Neighbours, device: torch.device, fraction: float, memory: int
-    ) -> None:
-        self.hits = self.misses = 0  # among the nodes that could have been cached
-        self._graph, self._device = neighbours.graph, device
-        nodes = self._graph.nodes
-        self.types = [name for name, columns in nodes.items() if "features" in columns]
-        if device.type == "cuda":
-            memory = torch.cuda.mem_get_info(device)[0]
-        self._hot: dict[str, Ints] = {}
-        self._rows: dict[str, Tensor] = {}
-        for name in self.types:
-            features = nodes[name]["features"]
-            row_bytes = max(features.itemsize * features.shape[1], 1)
-            fitting = _MEMORY_SHARE * memory / len(self.types) / row_bytes
-            count = int(min(fraction * self._graph.ranges(name).total, fitting))
-            self._hot[name] = self._hottest(neighbours, name, count)
-            self._rows[name] = self._fetch(name, self._hot[name])
-
-    def get(self, name: str, positions: Ints) -> Tensor:
-        hot, rows = self._hot[name], self._rows[name]
-        others = np.flatnonzero(self._cacheable(name, positions))
-        if len(others) < len(positions):  # the rest are this rank's; the others are replaced below
-            own = self._graph.nodes[name]["features"]
-            places = positions - self._graph.ranges(name).first
-            features = self._on_device(own.take(places, axis=0, mode="clip"))
-        else:
-            features = rows.new_empty((len(positions), rows.shape[1]))
-        places = np.searchsorted(hot, positions[others])
-        cached = places < len(hot)
-        cached[cached] = hot[places[cached]] == positions[others[cached]]
-        hits, misses = others[cached], others[~cached]
-        self.hits += len(hits)
-        self.misses += len(misses)
-        features.index_copy_(0, self._on_device(misses), self._fetch(name, positions[misses]))
-        found = rows.index_select(0, self._on_device(places[cached]))
-        return features.index_copy_(0, self._on_device(hits), found)
-
-    def _hottest(self, neighbours: Neighbours, name: str, count: int) -> Ints:
-        lists = [found.sources for key, found in neighbours.incoming.items() if key[0] == name]
-        sources = np.concatenate([np.empty(0, np.int32), *lists])
-        nodes, index = distinct(sources, self._graph.ranges(name).total)
-        worth = self._cacheable(name, nodes)
-        heat = np.bincount(index, minlength=len(nodes))[worth]
-        return np.sort(nodes[worth][np.argsort(-heat, kind="stable")[:count]])
-
-    def _cacheable(self, name: str, positions: Ints) -> Ints:
-        """Other ranks' nodes; with a GPU this rank's too, since caching saves their copy to it."""
-        own = self._graph.ranges(name)
-        remote = (positions < own.first) | (positions >= own.first + own.count)
-        return np.asarray(remote | (self._device.type != "cpu"))
-
-    def _fetch(self, name: str, positions: Ints) -> Tensor:
-        return self._on_device(self._graph.get(name, "features", positions))
-
-    def _on_device(self, array: Ints) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
 
 
 def split_into_steps(rows: Ints, steps: int, seed: int, epoch: int) -> list[tuple[Ints, int]]:

@@ -25,10 +25,10 @@ from disttrain_worker.sources import Shard
 from disttrain_worker.training.scorer import Scores
 
 USUAL_TOP_K = 10
-ROUND_ROWS = 1 << 17  # of the answer, that a rank holds at a time
+PIECE_ROWS = 1 << 17  # of the answer, that a rank holds at a time
 
 
-class Round(NamedTuple):
+class Piece(NamedTuple):
     """A part of the answer. All ranks `make` theirs together, or all skip it."""
 
     rows: int
@@ -84,24 +84,24 @@ class ScoredGraph:
         outputs = self.inferred.outputs[self._header.graph_sage.node_type]
         return node_answers(torch.from_numpy(outputs), self._header.label_scale)
 
-    def answer(self, request: Request) -> tuple[int, Iterator[Round]]:
-        """The number of rows on all ranks, and at least one round."""
+    def answer(self, request: Request) -> tuple[int, Iterator[Piece]]:
+        """The number of rows on all ranks, and at least one piece."""
         if self._link is None:
             name = self._header.graph_sage.node_type
             make = partial(node_table, self.graph, name, self._header.target, self.node_answers())
             rows = self.graph.rows(name)
-            return rows.total, iter([Round(rows.count, make)])
+            return rows.total, iter([Piece(rows.count, make)])
         if request.input and not request.top_k:
             return request.input.total_rows, self._pairs(request)
         return self._best(request, request.top_k or USUAL_TOP_K)
 
-    def _pairs(self, request: Request) -> Iterator[Round]:
+    def _pairs(self, request: Request) -> Iterator[Piece]:
         assert self._link
         start, _, end = self._link.relation
         named = [(request.src, start), (request.dst, end)]
         for table, (src, dst) in self._resolved(request, named):
             kept = {name: table[name] for name in match_columns(request.keep, table.schema.names)}
-            yield Round(table.num_rows, partial(self._pair_table, src, dst, kept))
+            yield Piece(table.num_rows, partial(self._pair_table, src, dst, kept))
 
     def _pair_table(self, src: Ints, dst: Ints, kept: dict[str, pa.Array]) -> pa.Table:
         assert self._link
@@ -114,7 +114,7 @@ class ScoredGraph:
         ids = {"src": graph.get(start, "id", src), "dst": graph.get(end, "id", dst)}
         return pa.table(ids | kept | {"prediction": predicted, "probability": chances})
 
-    def _best(self, request: Request, k: int) -> tuple[int, Iterator[Round]]:
+    def _best(self, request: Request, k: int) -> tuple[int, Iterator[Piece]]:
         assert self._link
         graph, relation = self.graph, self._link.relation
         recommender = Recommender(graph, relation, self.inferred.outputs, self._offset)
@@ -124,32 +124,32 @@ class ScoredGraph:
             for _, (positions,) in self._resolved(request, [(request.src, relation[0])]):
                 asked |= recommender.rows.add(graph.get(relation[0], "row", positions), None) > 0
             sources = sources[asked]
-        size, counts = max(ROUND_ROWS // k, 1), recommender.counts(sources, k)
-        rounds = (
-            Round(
+        size, counts = max(PIECE_ROWS // k, 1), recommender.counts(sources, k)
+        pieces = (
+            Piece(
                 int(counts[at : at + size].sum()),
                 partial(recommender.best, sources[at : at + size], k),
             )
             for at in range(0, max(*graph.gang.allgather(len(sources)), 1), size)
         )
-        return int(graph.gang.sum_counts([counts.sum()])[0]), rounds
+        return int(graph.gang.sum_counts([counts.sum()])[0]), pieces
 
     def _resolved(
         self, request: Request, named: list[tuple[str, str]]
     ) -> Iterator[tuple[pa.Table, list[Ints]]]:
-        """The input in as many pieces on every rank, each with the positions that columns name.
+        """The input, piece by piece, with the positions of the nodes in its columns of ids.
 
-        `named` has each such column and its node type.
+        `named` has each such column and its node type. All ranks get the same number of pieces.
         """
         graph, shard, row, types = self.graph, request.input, 0, [name for _, name in named]
         assert shard
         indexes = {n: IdIndex(graph.ranges(n), graph.nodes[n]["id"]) for n in dict.fromkeys(types)}
         columns = match_columns([column for column, _ in named], shard.schema.names)
         batches, waiting = shard.iter_batches(), shard.schema.empty_table()
-        for _ in range(0, max(*graph.gang.allgather(shard.num_rows), 1), ROUND_ROWS):
-            while waiting.num_rows < ROUND_ROWS and (batch := next(batches, None)):
+        for _ in range(0, max(*graph.gang.allgather(shard.num_rows), 1), PIECE_ROWS):
+            while waiting.num_rows < PIECE_ROWS and (batch := next(batches, None)):
                 waiting = pa.concat_tables([waiting, pa.table(batch)])
-            table, waiting, ends = waiting[:ROUND_ROWS], waiting[ROUND_ROWS:], []
+            table, waiting, ends = waiting[:PIECE_ROWS], waiting[PIECE_ROWS:], []
             for column, name in zip(columns, types, strict=True):
                 ids = table[column].combine_chunks()
                 ids = trimmed(ids) if request.trims_ids else ids

@@ -9,9 +9,10 @@ from disttrain_worker.graph.gnn.sampling import Neighbours, split_into_steps
 
 
 class LinkSteps:
-    """An edge's step follows from its ends as a link's does, so no rank need be told what to hide.
+    """All ranks make it together.
 
-    All ranks make it together.
+    A link's step follows from the ids of its two nodes. Each rank works out the same step for every
+    edge that it holds between them, and so hides that edge without hearing from the link's rank.
     """
 
     def __init__(self, neighbours: Neighbours, link: Link, links: Links) -> None:
