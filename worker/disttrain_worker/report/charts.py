@@ -203,7 +203,9 @@ def histogram(axes: Axes, low: float, high: float, counts: Sequence[int]) -> Non
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: brief(value)))
 
 
-def league(axes: Axes, names: Sequence[str], values: Sequence[float], notes: Sequence[str]) -> None:
+def ranked_bars(
+    axes: Axes, names: Sequence[str], values: Sequence[float], notes: Sequence[str]
+) -> None:
     """A bar for each name, the first at the top."""
     places = range(len(names))
     axes.bar_label(axes.barh(places, values, 0.68), list(notes), padding=4, color=MUTED)

@@ -16,7 +16,7 @@ _CHARTED_METRICS = 2
 
 def render(comparison: Comparison) -> str:
     agreements, metrics = comparison.agreements(), comparison.metrics()
-    colours = "Green is the best on the same rows, and amber does not beat a constant."
+    colours = "Green is the best on the same rows, and amber does not beat its baseline."
     metrics = replace(metrics, caption=f"{metrics.caption} {colours}".strip())
     return fill(
         {

@@ -7,7 +7,7 @@ from functools import partial
 from disttrain.job.xgboost_params import LOG_LINKED
 from disttrain_worker.report import charts
 from disttrain_worker.report.cards import Figure
-from disttrain_worker.report.figures import MAX_NAMES, league
+from disttrain_worker.report.figures import MAX_NAMES, ranked_bars
 from disttrain_worker.report.published import Published
 from disttrain_worker.report.wording import measure, plural, shortened
 
@@ -20,7 +20,7 @@ def cards(published: Published) -> Iterator[Figure]:
     caption = f"How far each column moves {unit}, up or down, on average."
     caption += f" {method} {plural(effects.rows, 'random training row')}."
     bars = [(column.name, column.mean, measure(column.mean)) for column in shown]
-    yield replace(league("Mean contributions", caption, bars), wide=True)
+    yield replace(ranked_bars("Mean contributions", caption, bars), wide=True)
     for column in shown:
         if len(bins := column.bins or []) < 2:
             continue

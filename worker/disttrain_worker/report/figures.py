@@ -125,7 +125,7 @@ def importance(published: Published) -> Iterator[Figure]:
         bars = [
             (published.as_written(name), gains[name], share(gains[name], total)) for name in names
         ]
-        yield league("Feature importance", caption, bars)
+        yield ranked_bars("Feature importance", caption, bars)
 
 
 def _confusion(confusion: Confusion, classes: list[str]) -> Iterator[Figure]:
@@ -145,12 +145,14 @@ def _confusion(confusion: Confusion, classes: list[str]) -> Iterator[Figure]:
         ]
         bars = sorted((bar for bar in bars if bar[1]), key=lambda bar: -bar[1])[:MAX_NAMES]
         if len(bars) > 1:
-            yield league("Most missed classes", "Rows that were taken for another class.", [*bars])
+            yield ranked_bars(
+                "Most missed classes", "Rows that were taken for another class.", [*bars]
+            )
 
 
-def league(title: str, caption: str, bars: list[tuple[str, float, str]]) -> Figure:
+def ranked_bars(title: str, caption: str, bars: list[tuple[str, float, str]]) -> Figure:
     names, values, notes = zip(*bars, strict=True)
-    draw = partial(charts.league, names=names, values=values, notes=notes)
+    draw = partial(charts.ranked_bars, names=names, values=values, notes=notes)
     return Figure(title, caption, draw, 0.3 + len(bars) * (0.22 if len(bars) > 8 else 0.34))
 
 

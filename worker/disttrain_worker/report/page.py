@@ -1,4 +1,4 @@
-"""Fills the page's template, which escapes all but the figures, search, and writes the page.
+"""Fills the page's template, which escapes everything but the figures, and writes the page.
 
 The page ends in a checksum, by which we know one that we may replace. The manifest does not list
 it: only the job that holds an output may write that.

@@ -219,7 +219,7 @@ class Published(Record):
         return self.intervals[table].metrics.get(metric) if table in self.intervals else None
 
     def row_count(self, table: str) -> int | None:
-        """The rows that its metrics are of."""
+        """How many rows that table's metrics were measured on."""
         if self.refit and table == "validation":
             return self.refit.held_out
         return self.rows.get("labelled" if table == "input" else table)

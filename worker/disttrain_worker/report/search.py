@@ -7,7 +7,7 @@ from itertools import accumulate
 from disttrain.screen.summary import search_in_words, significant
 from disttrain_worker.report import charts
 from disttrain_worker.report.cards import MISSING, Card, Cell, Figure, Table
-from disttrain_worker.report.figures import league
+from disttrain_worker.report.figures import ranked_bars
 from disttrain_worker.report.published import Published
 from disttrain_worker.report.wording import measure, plural, share, shortened
 from disttrain_worker.training.search.records import SearchDetails, TrialEntry
@@ -33,7 +33,7 @@ def cards(published: Published) -> Iterator[Card]:
             " From a few dozen trials it is rough."
         )
         bars = [(name, part, share(part)) for name, part in shares.items()]
-        yield league("What mattered", caption, bars[:MAX_PARAMETERS])
+        yield ranked_bars("What mattered", caption, bars[:MAX_PARAMETERS])
     if search.folds > 1:
         yield _across_folds(search)
 
