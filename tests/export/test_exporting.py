@@ -29,7 +29,7 @@ def export(monkeypatch):
     """Exports a folder whose answers are those of `predict`, after `change(answers, rows)`."""
 
     def export(model, to, change=lambda answers, rows: answers):
-        def write(model, probe, path):
+        def write(model, path):
             path.mkdir()
             (path / "marker").write_text(repr(model))
 

@@ -49,8 +49,8 @@ def check_export(
             f"{refusal} answers {len(found):,} rows of {list(found.columns)[:6]}, and `predict`"
             f" {len(expected):,} of {list(expected.columns)[:6]}"
         )
-    comparison = Comparison.of(model, expected)
-    wrong = comparison.wrong(expected, found)
+    tolerance = _Tolerance.of(model, expected)
+    wrong = tolerance.wrong(expected, found)
     if not (is_wrong := wrong.any(axis=1)).any():
         return
     row = int(is_wrong.argmax())
@@ -58,7 +58,7 @@ def check_export(
     cause = "No single column causes it, so the model itself is not converted correctly"
     if not is_wrong.all():
         variants = _with_one_value_swapped(probe, row, other=int(is_wrong.argmin()))
-        mended = ~comparison.wrong(_predict(model, variants), score(variants)).any(axis=1)
+        mended = ~tolerance.wrong(_predict(model, variants), score(variants)).any(axis=1)
         values = [
             f"{column!r} is {repr(probe[column][row].as_py())[:_SHOWN_LENGTH]}"
             for column in np.compress(mended, probe.column_names).tolist()[:_SHOWN_COLUMNS]
@@ -72,7 +72,7 @@ def check_export(
 
 
 @dataclass(frozen=True)
-class Comparison:
+class _Tolerance:
     has_classes: bool
     threshold: float | None
     origin: float  # a label such as 1,700,000,042 is measured from there

@@ -28,11 +28,11 @@ FORMATS = {"onnx": ("onnx", "onnxruntime"), "mlflow": ("mlflow",)}
 class Format(Protocol):
     """What a format's module offers."""
 
-    def write(self, model: Model, probe: pa.Table, path: Path) -> None:
-        """Create the file or folder at `path`. `probe` has the columns in their raw types."""
+    def write(self, model: Model, path: Path) -> None:
+        """Create the file or folder at `path`."""
 
     def score(self, path: Path, rows: pa.Table) -> "pd.DataFrame":
-        """What the export answers for some of the probe's rows, in the columns of `predict`."""
+        """What the export answers for probe rows, in the columns of `predict`."""
 
     def is_export(self, path: Path) -> bool:
         """Whether `write` made this file or folder, so that a new export may replace it."""
@@ -52,8 +52,8 @@ def export_model(model: Model, format: str, to: str | os.PathLike[str]) -> Path:
     writer: Format = import_module(f"{__package__}.{format}")
     path = Path(to).expanduser()
     with drafting(path, writer.is_export) as draft:
+        writer.write(model, draft)
         probe = probe_rows(model)
-        writer.write(model, probe, draft)
         check_export(model, probe, partial(writer.score, draft), format)
     log.info("The %s export answers %s probe rows as `predict` does", format, f"{len(probe):,}")
     return path

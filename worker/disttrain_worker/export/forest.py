@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from disttrain_worker.boosting.origin import remove_origin
 from disttrain_worker.prediction.boosters import Estimator
-from disttrain_worker.prediction.documents import Document, forest_of, parse
+from disttrain_worker.prediction.documents import Document, forest_of, output_count, parse
 from disttrain_worker.prediction.model import Model
-from disttrain_worker.prediction.releases import release_of
+from disttrain_worker.prediction.releases import sorts_quantiles
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Forest:
         document, estimator = parse(bytes(booster.save_raw("ubj"))), Estimator.of(stored)
         learner, forest = document["learner"], forest_of(document)
         shape, objective = learner["learner_model_param"], learner["objective"]["name"]
-        outputs = max(int(shape["num_class"]), int(shape["num_target"]))
+        outputs = output_count(learner)
         trees = list(zip(forest.get("trees", []), forest.get("tree_info", []), strict=True))
         if 0 < estimator.rounds < booster.num_boosted_rounds():
             trees = trees[: forest["iteration_indptr"][estimator.rounds]]
@@ -84,7 +84,7 @@ class Forest:
             None if weights is None else np.asarray(weights, np.float32)[: len(trees)],
             None if linear is None else np.asarray(linear, np.float32).reshape(-1, outputs),
             estimator.missing,
-            objective == "reg:quantileerror" and release_of(stored) >= (3, 4),
+            sorts_quantiles(stored, learner),
         )
 
     def landmarks(self) -> dict[int, list[float]]:

@@ -20,8 +20,8 @@ from disttrain_worker.features.encoding import Block, Feature
 from disttrain_worker.features.labels import Classes, Target
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.prediction.contributions import booster_explainer
-from disttrain_worker.prediction.documents import Document, forest_of, parse
-from disttrain_worker.prediction.releases import load_booster, release_of
+from disttrain_worker.prediction.documents import Document, forest_of, output_count, parse
+from disttrain_worker.prediction.releases import load_booster, release_of, sorts_quantiles
 from disttrain_worker.prediction.stock import check_codes, coded_features, stock_features
 from disttrain_worker.training.scorer import Score, Scorer, Scores
 
@@ -82,11 +82,8 @@ def open_booster(
         )
     signature = Signature.parse(ours) if ours else _stock_signature(features, estimator.classes)
     learner = json.loads(booster.save_config())["learner"]
-    outputs = max(int(learner["learner_model_param"][n]) for n in ("num_class", "num_target"))
+    outputs, in_order = output_count(learner), sorts_quantiles(document, learner)
     target = _as_trained(signature.target, learner["objective"]["name"], outputs, estimator)
-    # From 3.4 on, XGBoost puts quantiles that cross in order.
-    quantiles = learner["objective"]["name"] == "reg:quantileerror" and outputs > 1
-    in_order = quantiles and release_of(document) >= (3, 4)
     if target.origin is not None:
         remove_origin(booster)
 

@@ -18,7 +18,13 @@ from numpy.typing import NDArray
 from disttrain.errors import DataError
 from disttrain_worker.features.encoding import Block, Feature
 from disttrain_worker.features.signature import Signature
-from disttrain_worker.prediction.documents import Document, forest_of, parse, to_ubjson
+from disttrain_worker.prediction.documents import (
+    Document,
+    forest_of,
+    output_count,
+    parse,
+    to_ubjson,
+)
 from disttrain_worker.training.explainer import Contributions, Explainer
 
 _LEAST_COVER = 1e-20
@@ -36,8 +42,7 @@ def booster_explainer(
 ) -> Explainer:
     """`booster` predicts without the label's origin, and with its first `rounds`; 0 is all."""
     document = parse(bytes(booster.save_raw("ubj")))
-    sizes, forest = document["learner"]["learner_model_param"], forest_of(document)
-    outputs = max(int(sizes["num_class"]), int(sizes["num_target"]))
+    outputs, forest = output_count(document["learner"]), forest_of(document)
     rounds = min(rounds, booster.num_boosted_rounds())
     parts: _Linear | _Trees
     if "trees" in forest:

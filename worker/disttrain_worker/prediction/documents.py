@@ -60,6 +60,12 @@ def forest_of(document: Document) -> Document:
     return forest
 
 
+def output_count(learner: Document) -> int:
+    """How many margins a row gets. `learner` is that part of a model or of its configuration."""
+    sizes = learner["learner_model_param"]
+    return max(int(sizes["num_class"]), int(sizes["num_target"]))
+
+
 class _Ubjson:
     """As much of https://ubjson.org as XGBoost writes."""
 

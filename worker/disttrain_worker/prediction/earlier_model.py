@@ -152,7 +152,7 @@ def _read(location: str, gang: Communicator) -> bytes | None:
 def _open(content: bytes, location: str) -> Scorer:
     if not is_safetensors(content):
         import_xgboost_alone()
-    return ModelFile(content, location, category_codes=False, ignore_model_fields=()).open()
+    return ModelFile(content, location).open()
 
 
 def _score_rows(runtime: Runtime, model: Scorer, data: PreparedTable, table: str) -> Scores:

@@ -59,7 +59,7 @@ class Effects(Record):
 
 def effects_details(model: bytes, sample: TrainingSample, training_rows: int) -> dict[str, Any]:
     """What the manifest says of the contributions in this XGBoost model file."""
-    scorer = ModelFile(model, "the model", category_codes=False, ignore_model_fields=()).open()
+    scorer = ModelFile(model, "the model").open()
     try:
         explainer = scorer.for_reasons()
     except DataError as error:  # as with trees that a function's model has passed on

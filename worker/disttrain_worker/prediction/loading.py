@@ -30,8 +30,8 @@ class ModelFile:
 
     content: bytes = field(repr=False)
     location: str  # for messages only
-    category_codes: bool  # these two are the fields of `PredictTask`
-    ignore_model_fields: Sequence[str]
+    category_codes: bool = False  # these two are the fields of `PredictTask`
+    ignore_model_fields: Sequence[str] = ()
 
     def open(self, unnamed: Sequence[pa.Field] | None = ()) -> Scorer:
         """`unnamed` are the columns to feed, in order, to a model that knows no names.

@@ -56,13 +56,9 @@ class Model:
 
     def __init__(self, file: ModelFile, metrics: Metrics) -> None:
         self.metrics = metrics
-        self._file, self._scorer = file, file.open(unnamed=None)
+        self.file, self._scorer = file, file.open(unnamed=None)
         self.signature = self._scorer.signature
         self._reader = FrameReader(self.signature)
-
-    @property
-    def file(self) -> ModelFile:
-        return self._file
 
     @property
     def scores_tables(self) -> bool:
@@ -132,7 +128,7 @@ class Model:
         import pandas as pd
 
         options = PredictOptions.of(allow_unseen, time_zone, csv)
-        scores, index = self._each_block(self._scorer.for_tables(), frame, options, time_zone)
+        scores, index = self._each_block(self._scorer.for_tables(), frame, options)
         columns = self._scorer.columns(
             np.concatenate(scores) if scores else self._scorer.no_scores(), self._labels
         )
@@ -165,7 +161,7 @@ class Model:
         def explain(block: Block) -> NDArray[Any]:
             return np.concatenate([*explainer.in_pieces(block, output)])
 
-        found, index = self._each_block(explain, frame, options, time_zone)
+        found, index = self._each_block(explain, frame, options)
         baseline = "baseline"
         while baseline in explainer.columns:
             baseline += "_"
@@ -174,16 +170,12 @@ class Model:
         return pd.DataFrame(values, index=index, columns=names, copy=False)
 
     def _each_block(
-        self,
-        answer: Callable[[Block], NDArray[Any]],
-        frame: Any,
-        options: PredictOptions,
-        time_zone: str | None,
+        self, answer: Callable[[Block], NDArray[Any]], frame: Any, options: PredictOptions
     ) -> tuple[list[NDArray[Any]], "pd.Index"]:
         """The answer for each block of the encoded rows, and an index for all of them."""
         import pandas as pd
 
-        signature = self.signature.in_zone(time_zone)
+        signature = self.signature.in_zone(options.time_zone)
         rows, index = self._reader.read(frame, options.csv)
         check, answers, start = ChangedColumnCheck(signature), [], 0
         for batch in rebatch([rows]):
@@ -247,7 +239,7 @@ class Model:
         return pa.array(self.classes or []).to_pandas().array
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._file, self.metrics)
+        return Model, (self.file, self.metrics)
 
     def __repr__(self) -> str:
         target = self.signature.target

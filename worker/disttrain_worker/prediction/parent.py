@@ -50,8 +50,7 @@ def open_parent(runtime: Runtime, kind: str) -> Parent | None:
     if (parent := read_parent(runtime)) is None:
         return None
     with parent.fitting():
-        file = ModelFile(parent.content, "it", category_codes=True, ignore_model_fields=())
-        model = file.open(None)
+        model = ModelFile(parent.content, "it", category_codes=True).open(unnamed=None)
     if model.kind != kind:
         raise parent.refusal(f"it is a {model.kind} model, and this job trains a {kind} model")
     if runtime.spec.data and not model.signature.target.column:

@@ -13,7 +13,7 @@ import xgboost
 
 from disttrain.errors import DataError
 from disttrain_worker.boosting.model_files import ATTRIBUTE
-from disttrain_worker.prediction.documents import Document, forest_of, parse, to_json
+from disttrain_worker.prediction.documents import Document, forest_of, output_count, parse, to_json
 
 _OURS = tuple(map(int, xgboost.__version__.split(".")[:2]))
 _READ_BY_US = ("version", "attributes", "feature_names")
@@ -21,6 +21,12 @@ _READ_BY_US = ("version", "attributes", "feature_names")
 
 def release_of(document: Document) -> tuple[int, ...]:
     return tuple(map(int, document["version"]))
+
+
+def sorts_quantiles(document: Document, learner: Document) -> bool:
+    """From 3.4 on, XGBoost puts quantiles that cross in order. `learner` is the loaded model's."""
+    has_several = learner["objective"]["name"] == "reg:quantileerror" and output_count(learner) > 1
+    return has_several and release_of(document) >= (3, 4)
 
 
 def load_booster(

@@ -32,5 +32,5 @@ def _export(location: str, manifest: Mapping[str, Any], folder: Path) -> None:
     from disttrain_worker.prediction.loading import ModelFile, published_model
     from disttrain_worker.prediction.model import Model
 
-    file = ModelFile(published_model(location, manifest), location, False, ())
+    file = ModelFile(published_model(location, manifest), location)
     export_model(Model(file, manifest["metrics"]), "mlflow", folder)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -38,7 +39,7 @@ def run(runtime: Runtime) -> TaskResult:
     listing = runtime.inputs.tables({"input": query}, input=task.input)["input"]
     chooser = RowChooser("predict.where", task.where, gang, task.csv, task.time_zone)
     choose = partial(chooser.choose, listing)
-    model, reasons, rows, shard, problem = _open(runtime, task, content, choose)
+    model, reasons, rows, shard, label_problem = _open(runtime, task, content, choose)
     model = replace(model, signature=model.signature.in_zone(task.time_zone))
     keep = list(dict.fromkeys(match_columns(task.keep, shard.schema.names)))
     answer = [
@@ -50,7 +51,7 @@ def run(runtime: Runtime) -> TaskResult:
 
     kept = KeptColumns(keep, shard, rows, task.csv, gang)
     digest, signature = hashlib.sha256(content).hexdigest(), model.signature
-    metrics = InputMetrics(model, shard, problem)
+    metrics = InputMetrics(model, shard, label_problem)
     check, drift = ChangedColumnCheck(signature), DriftMeter(signature)
     ledger = Ledger(runtime, digest, *kept.reread, *drift.marks)
     scoring = _Scoring(model, reasons, metrics, check, drift)
@@ -76,13 +77,21 @@ def run(runtime: Runtime) -> TaskResult:
     return TaskResult({"input": shard.num_rows}, details | summary | drift.details(gang))
 
 
+class _Opened(NamedTuple):
+    model: Scorer
+    reasons: Reasons | None
+    rows: ChosenRows
+    shard: Shard
+    label_problem: str | None = None  # why the shard lacks the label that the input may have
+
+
 def _open(
     runtime: Runtime,
     task: PredictTask,
     content: bytes,
     choose: Callable[[pa.Schema | None], ChosenRows],
-) -> tuple[Scorer, Reasons | None, ChosenRows, Shard, str | None]:
-    """The last is why the shard lacks the label, if the input may have it."""
+) -> _Opened:
+    """The model says which columns to read, unless it names none: then the input names them."""
     file = ModelFile(content, task.model, task.category_codes, task.ignore_model_fields)
     try:
         model = file.open()
@@ -93,7 +102,7 @@ def _open(
         others = [*match_columns(task.keep, shard.schema.names), label]
         unnamed = [field for field in shard.schema if field.name not in others]
         model = file.open(unnamed)
-        return model, Reasons(model, task.reasons) if task.reasons else None, rows, shard, None
+        return _Opened(model, Reasons(model, task.reasons) if task.reasons else None, rows, shard)
     model.for_tables()  # refuses a GNN before its features are looked for in the input
     reasons = Reasons(model, task.reasons) if task.reasons else None
     signature, target = model.signature, model.signature.target
@@ -115,14 +124,14 @@ def _open(
 
     roles = [name for name in (target.column, target.weight, target.group) if name]
     try:
-        return model, reasons, rows, open_with(roles), None
+        return _Opened(model, reasons, rows, open_with(roles))
     except ColumnError as error:
         # Scores need no label, weight or group, so a fault in those costs only the metrics.
         if find_column(roles, error.column) is None:
             raise
         problem = str(error)
     shard = open_with([])  # by now the first reading's scratch file is gone
-    return model, reasons, rows, shard, problem
+    return _Opened(model, reasons, rows, shard, problem)
 
 
 @dataclass(frozen=True)
@@ -134,7 +143,7 @@ class _Scoring:
     drift: DriftMeter
 
     def predictions(self, shard: Shard, kept: KeptColumns, done: int) -> Iterator[pa.RecordBatch]:
-        """The rows after the first `done`. All rows are looked at, but those are not explained."""
+        """The rows after the first `done`, which still count for the metrics, checks and drift."""
         model, reasons, features = self.model, self.reasons, self.model.signature.features
         columns = match_columns([feature.column for feature in features], shard.schema.names)
         end = 0

@@ -24,7 +24,7 @@ _FOR_ALL = ("mlflow-skinny", "numpy", "pandas", "pydantic", "scipy", "sqlglot")
 _FOR_NETWORKS = ("psutil", "safetensors", "torch")
 
 
-def write(model: Model, probe: pa.Table, path: Path) -> None:
+def write(model: Model, path: Path) -> None:
     is_network = is_safetensors(model.file.content)
     options = {
         "file": (name := "model.safetensors" if is_network else "model.ubj"),

@@ -6,7 +6,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import onnx
-import pyarrow as pa
 from google.protobuf.message import EncodeError
 from onnx import helper
 
@@ -26,7 +25,7 @@ _IR_VERSION, _OPSETS = 9, {"": 20, ML: 3}
 _PRODUCER = "disttrain"
 
 
-def write(model: Model, probe: pa.Table, path: Path) -> None:
+def write(model: Model, path: Path) -> None:
     proto = helper.make_model(
         _graph(model).proto("model"),
         ir_version=_IR_VERSION,
