@@ -24,6 +24,7 @@ import pytest
 from nbclient import NotebookClient
 
 import disttrain
+from disttrain import errors
 from disttrain.api.arguments import draft_of
 from disttrain.api.frames import StagedFrames
 from tests.support.local_runs import script, wait_until
@@ -38,6 +39,12 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(scratch))
     monkeypatch.setattr(tempfile, "tempdir", None)
     return scratch
+
+
+def test_each_error_can_be_caught_by_a_public_name():
+    ours = [kind for kind in vars(errors).values() if getattr(kind, "reason", None)]
+    assert {kind.__name__ for kind in ours} <= set(disttrain.__all__)
+    assert type(errors.error_for("InsufficientMemory", "", "")) is disttrain.MemoryLimitError
 
 
 @pytest.fixture
