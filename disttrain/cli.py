@@ -19,6 +19,13 @@ from disttrain.locations import FILE_SCHEMES, check_location
 REFUSED = 2  # as for a mistake in the command itself; 1 is for a job that ran and failed
 _FOR_PAGES = ("jinja2", "matplotlib", "pyarrow")
 
+
+def _usual_claims() -> Path:
+    from disttrain.environment import claims_folder
+
+    return claims_folder(os.environ)
+
+
 _manifest = click.argument("file", type=click.File("rb"))
 _job_name = click.option("--job", "name", metavar="NAME", help="The job, if FILE holds several.")
 _settings = click.option(
@@ -31,9 +38,9 @@ _settings = click.option(
 _claims = click.option(
     "--claims",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default=".",
+    default=_usual_claims,
     metavar="DIR",
-    help="Take pvc://claim/path to be DIR/claim/path. By default, the working directory.",
+    help="Take pvc://claim/path to be DIR/claim/path. By default $DISTTRAIN_CLAIMS, or here.",
 )
 _context = click.option(
     "--context", metavar="NAME", help="By default the kubeconfig's current one."
@@ -47,7 +54,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's is ignored
+        # Our parent may have left these ignored, as a shell leaves SIGINT for a background job.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         try:
             return super().invoke(ctx)
@@ -105,11 +113,10 @@ def submit(
     from disttrain.job_file import load_job
 
     job = load_job(file, settings, name)
-    require("submit", ["kubernetes"], "submit")
+    _prepare_cluster_client("submit")
     from disttrain.cluster.client import ClusterChoice
     from disttrain.cluster.command import submit_job
 
-    logging.getLogger("urllib3").setLevel(logging.ERROR)  # it would log each retry
     sys.exit(submit_job(job, ClusterChoice(**where), detach=detach, replace=replace).tell())
 
 
@@ -135,11 +142,10 @@ def logs(
 
     JOB is its name. Shows all its ranks, and the end of each earlier attempt.
     """
-    require("submit", ["kubernetes"], "logs")
+    _prepare_cluster_client("logs")
     from disttrain.cluster.client import ClusterChoice
     from disttrain.cluster.command import job_logs
 
-    logging.getLogger("urllib3").setLevel(logging.ERROR)
     try:
         for line in job_logs(job, ClusterChoice(**where), ranks=ranks, tail=tail, follow=follow):
             click.echo(line)
@@ -265,6 +271,11 @@ def export(output: str, format: str, to: str, claims: Path) -> None:
     click.echo(load_model(location).export(format, to))
 
 
+def _prepare_cluster_client(command: str) -> None:
+    require("submit", ["kubernetes"], command)
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # it would log each retry
+
+
 def _checked(locations: Sequence[str]) -> list[str]:
     try:
         return [check_location(location, FILE_SCHEMES) for location in locations]
@@ -273,7 +284,7 @@ def _checked(locations: Sequence[str]) -> list[str]:
 
 
 def _hand_over(module: str, arguments: Sequence[str], claims: Path) -> None:
-    """The worker's package takes over, as it can read every store."""
+    """Replace this process with a module of the worker, which has the clients of all stores."""
     from disttrain.environment import CLAIMS_VARIABLE, WORKER_MODULE
 
     # Without -P, a file such as random.py in the working directory would shadow the library's.

@@ -7,7 +7,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from disttrain import pods
+from disttrain import cli, pods
 from disttrain.cli import main
 from disttrain.job import Job
 from disttrain.job_file import dialect
@@ -46,6 +46,15 @@ def test_a_bad_manifest_gets_one_line(manifest, command):
     assert (
         result.stderr == "error: job.yaml:1: spec.replica: unknown field; did you mean replicas?\n"
     )
+
+
+def test_claims_are_where_the_variable_says(tmp_path, monkeypatch):
+    handed = []
+    monkeypatch.setattr(cli, "_hand_over", lambda module, arguments, claims: handed.append(claims))
+    monkeypatch.setenv("DISTTRAIN_CLAIMS", str(tmp_path))
+    invoke("report", "pvc://models/iris")
+    invoke("report", "pvc://models/iris", "--claims", str(tmp_path.parent))
+    assert handed == [tmp_path, tmp_path.parent]
 
 
 def test_render_prints_the_operators_objects(manifest):
