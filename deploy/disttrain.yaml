@@ -161,8 +161,8 @@ spec:
                     type: object
                     properties:
                       time:
-                        description: Hold out the latest rows. This column's absolute value is then no
-                          feature.
+                        description: Hold out the latest rows. The time itself is then not a feature,
+                          but its hour, weekday and month are.
                         minLength: 1
                         x-kubernetes-int-or-string: true
                       group:
@@ -219,7 +219,7 @@ spec:
                       no metric.'
                     x-kubernetes-preserve-unknown-fields: true
                   segments:
-                    description: Columns for each of whose values the metrics are also reported.
+                    description: Also report the metrics for each value of these columns.
                     maxItems: 16
                     type: array
                     items:
@@ -233,8 +233,8 @@ spec:
                       minLength: 1
                       x-kubernetes-int-or-string: true
                   timeZone:
-                    description: The zone of times that name none, such as `Asia/Tokyo`, if only one table
-                      names a zone.
+                    description: The zone of times that name none, such as `Asia/Tokyo`, for a column
+                      that has a zone in one table and none in another.
                     minLength: 1
                     type: string
                   csv:
@@ -276,8 +276,8 @@ spec:
                         minimum: 1000
                         type: integer
                       headerLine:
-                        description: The header's line, from 1; detected by default. Beside `columns`,
-                          the last line to skip.
+                        description: The header's line, from 1; detected by default. With `columns`, this
+                          line and all above it are skipped.
                         maximum: 10000
                         minimum: 1
                         type: integer
@@ -352,7 +352,7 @@ spec:
                           default: node
                         source:
                           description: A file, folder, glob or table, or a list of them. Without it, the
-                            ids that edges name.
+                            nodes are the ids that the edges name.
                           minLength: 1
                           minItems: 1
                           items:
@@ -455,8 +455,8 @@ spec:
                               minimum: 1000
                               type: integer
                             headerLine:
-                              description: The header's line, from 1; detected by default. Beside `columns`,
-                                the last line to skip.
+                              description: The header's line, from 1; detected by default. With `columns`,
+                                this line and all above it are skipped.
                               maximum: 10000
                               minimum: 1
                               type: integer
@@ -606,8 +606,8 @@ spec:
                               minimum: 1000
                               type: integer
                             headerLine:
-                              description: The header's line, from 1; detected by default. Beside `columns`,
-                                the last line to skip.
+                              description: The header's line, from 1; detected by default. With `columns`,
+                                this line and all above it are skipped.
                               maximum: 10000
                               minimum: 1
                               type: integer
@@ -679,8 +679,8 @@ spec:
                         minimum: 1000
                         type: integer
                       headerLine:
-                        description: The header's line, from 1; detected by default. Beside `columns`,
-                          the last line to skip.
+                        description: The header's line, from 1; detected by default. With `columns`, this
+                          line and all above it are skipped.
                         maximum: 10000
                         minimum: 1
                         type: integer
@@ -720,8 +720,9 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   rounds:
-                    description: The number of boosting rounds. 100 with early stopping, or a tree parameter
-                      and no `from`.
+                    description: The number of boosting rounds. By default the job finds it. It is 100
+                      instead with a `function` or `earlyStoppingRounds`, or with a tree parameter but
+                      no `from` or search.
                     maximum: 1000000
                     minimum: 1
                     type: integer
@@ -864,7 +865,8 @@ spec:
                     type: string
                   input:
                     description: 'The table to score: a file, folder, glob or table, or a list. With a
-                      `graph`, node pairs.'
+                      `graph`, it has the pairs of nodes to score, or with `topK` the sources to find
+                      links for.'
                     minLength: 1
                     minItems: 1
                     items:
@@ -878,13 +880,14 @@ spec:
                     x-kubernetes-int-or-string: true
                     default: src
                   dst:
-                    description: The column that holds the id of its destination.
+                    description: With a `graph`, the column of `input` that holds the id of each pair's
+                      destination.
                     minLength: 1
                     x-kubernetes-int-or-string: true
                     default: dst
                   topK:
-                    description: Write so many new links for each source in `input`; without `input`,
-                      for all (10).
+                    description: With a `graph`, how many new links to write for each source in `input`.
+                      Without `input`, every source gets them, and the default is 10.
                     maximum: 10000
                     minimum: 1
                     type: integer
@@ -909,8 +912,8 @@ spec:
                       minLength: 1
                       x-kubernetes-int-or-string: true
                   reasons:
-                    description: Write so many of each row's strongest columns, with their values and
-                      SHAP contributions.
+                    description: How many of each row's strongest columns to write, with their values
+                      and contributions.
                     maximum: 100
                     minimum: 0
                     type: integer
@@ -923,8 +926,8 @@ spec:
                       minLength: 1
                       x-kubernetes-int-or-string: true
                   timeZone:
-                    description: The zone of times that name none, such as `Asia/Tokyo`, if only training
-                      or `input` does.
+                    description: The zone of times that name none, such as `Asia/Tokyo`, for a column
+                      that has a zone in only one of training and `input`.
                     minLength: 1
                     type: string
                   categoryCodes:
@@ -977,8 +980,8 @@ spec:
                         minimum: 1000
                         type: integer
                       headerLine:
-                        description: The header's line, from 1; detected by default. Beside `columns`,
-                          the last line to skip.
+                        description: The header's line, from 1; detected by default. With `columns`, this
+                          line and all above it are skipped.
                         maximum: 10000
                         minimum: 1
                         type: integer
@@ -1074,8 +1077,8 @@ spec:
                     pattern: ^[^\s/\\:*?\[\].]+$
                     type: string
                   problem:
-                    description: What a label of numbers means. By default, a few are classes and many
-                      are a quantity.
+                    description: Whether a label of numbers holds classes. By default it does if it has
+                      few different ones.
                     enum:
                     - classification
                     - regression
@@ -1111,8 +1114,8 @@ spec:
                     type: integer
                     default: 64
                   hidden:
-                    description: The width of all hidden layers, or of each. With one for each hop, a
-                      linear layer follows.
+                    description: One width for all hidden layers, or a list with the width of each. If
+                      the list is as long as `fanout`, a linear layer follows the last hop.
                     maximum: 16384
                     minimum: 1
                     minItems: 1
@@ -1149,8 +1152,8 @@ spec:
                     minimum: 1
                     type: integer
                   batchSize:
-                    description: The nodes or links in an average step, on all ranks together. By default,
-                      by their number.
+                    description: The nodes or links in an average step, on all ranks together. By default
+                      it follows from how many there are to train on.
                     minimum: 1
                     type: integer
                   learningRate:
@@ -1175,8 +1178,8 @@ spec:
                     type: number
                     default: 0.0005
                   cacheFraction:
-                    description: The share of each type's nodes whose features a rank may keep at hand,
-                      hottest first.
+                    description: The share of each type's nodes whose features a rank may cache, the most
+                      linked first.
                     maximum: 1
                     minimum: 0
                     type: number
@@ -1207,7 +1210,8 @@ spec:
                 minimum: 1
                 type: integer
               workerPort:
-                description: Gives each worker a DNS name, and a `command` WORKER_ADDRS and this as WORKER_PORT.
+                description: Gives each worker a DNS name. A `command` gets those names in WORKER_ADDRS,
+                  and this port in WORKER_PORT.
                 maximum: 65535
                 minimum: 1
                 type: integer
@@ -1695,10 +1699,12 @@ spec:
                   asked for.
                 type: integer
               minReplicas:
-                description: The fewest ranks that it runs on, since fewer ran out of memory or disk.
+                description: The fewest ranks that it will run on, after it ran out of memory or disk
+                  on fewer.
                 type: integer
               growths:
-                description: How often the job has lately taken ranks back. Each time delays the next.
+                description: How often the job has lately grown. Each time doubles the wait before it
+                  may grow again.
                 type: integer
               wait:
                 description: The room that a job lacks, which gives it a place among the jobs that take
@@ -2130,8 +2136,8 @@ spec:
                 items:
                   type: integer
               jobDefaults:
-                description: The cluster's defaults when the job was first seen. They lie beneath its
-                  spec for good.
+                description: The cluster's defaults when the job was first seen. Later changes do not
+                  reach this job.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               observedGeneration:

@@ -10,6 +10,8 @@ from disttrain.restarts import Restart
 
 WORKER_MODULE = "disttrain_worker"
 
+# The same for all attempts of a job. A local run finds its ranks' daemons by it.
+JOB_ID_VARIABLE = "DISTTRAIN_JOB_ID"
 # The address that this rank listens on and that peers reach: its pod IP, or loopback.
 HOST_VARIABLE = "DISTTRAIN_HOST"
 # The file that takes the rank's Outcome: the termination log, in a pod.
@@ -49,7 +51,7 @@ class RankEnvironment:
             "RANK": str(self.rank),
             "WORLD_SIZE": str(self.world_size),
             "DISTTRAIN_JOB_NAME": self.job_name,
-            "DISTTRAIN_JOB_ID": self.job_id,
+            JOB_ID_VARIABLE: self.job_id,
             "DISTTRAIN_ATTEMPT": str(self.attempt),
         }
         if self.spec.command is None:
@@ -74,7 +76,7 @@ class RankEnvironment:
         return cls(
             spec=JobSpec.model_validate_json(variables["DISTTRAIN_SPEC"]),
             job_name=variables["DISTTRAIN_JOB_NAME"],
-            job_id=variables["DISTTRAIN_JOB_ID"],
+            job_id=variables[JOB_ID_VARIABLE],
             attempt=int(variables["DISTTRAIN_ATTEMPT"]),
             rank=int(variables["RANK"]),
             master_addr=variables["MASTER_ADDR"],

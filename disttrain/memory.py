@@ -9,7 +9,7 @@ from disttrain.record import Record
 
 MIB, GIB = 1 << 20, 1 << 30
 
-_Count = Annotated[int, Field(ge=0, lt=2**53)]  # a rank's word, which the API server must accept
+_Count = Annotated[int, Field(ge=0, lt=2**53)]  # bounded, so that the API server accepts it
 
 
 class MemoryUse(Record):

@@ -70,12 +70,12 @@ def _is_futile(use: MemoryUse, restarts: Sequence[Restart]) -> bool:
 
 
 def _is_past(use: MemoryUse, kill: MemoryUse) -> bool:
-    """Steps that a checkpoint keeps get a job past a leak, one attempt after another."""
+    """Whether this attempt got further. If so, a job that leaks may finish by its checkpoints."""
     return (use.step or 0) > ((kill.step or 0) if kill.stage == use.stage else 0)
 
 
 def _was_near_limit(use: MemoryUse) -> bool:
-    """If not, it took the rest in an instant, or was the victim of a full node."""
+    """If not, it took the rest of its memory in an instant, or was killed on a full node."""
     return bool(use.limit and use.used and 2 * use.used >= use.limit)
 
 

@@ -25,10 +25,10 @@ _OWN_DEATHS = {
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL)
 }
 _DISRUPTIONS_IN_WORDS = {"PodDeleted": "had its pod deleted", "NodeLost": "lost its node"}
-
-Item = TypeVar("Item")
 # Starting up and shutting down give no signs of life, and are slow on a busy machine.
 _LEAST_PATIENCE_SECONDS = 30
+
+Item = TypeVar("Item")
 
 
 class Fault(StrEnum):
@@ -149,7 +149,10 @@ class SignsOfLife:
 
 
 def find_stall(spec: JobSpec, signs: SignsOfLife) -> Cause | None:
-    """Finds the frozen ranks that rank 0 cannot: itself, one it never met, one that outlasts it."""
+    """Rank 0 watches the others, so this finds only the frozen ranks that it cannot notice.
+
+    Those are rank 0 itself, a rank that never met it, and one that runs on after it has exited.
+    """
     timeout, patience = spec.run_policy.stall_timeout_seconds, patience_seconds(spec)
     if 0 in signs.running and signs.progress:
         if signs.silent_seconds >= timeout:

@@ -1,4 +1,4 @@
-"""A model's JSON Schema, and with its help the one error that a user should mend first."""
+"""A pydantic model's JSON Schema, and the use of it to word a failed validation for the user."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -10,13 +10,12 @@ from pydantic.alias_generators import to_snake
 from pydantic_core import ErrorDetails
 
 from disttrain.errors import SpecError
-from disttrain.job.xgboost_params import ALIASES, CHOICES, INTEGERS, NUMBERS, STRUCTURED
+from disttrain.job.xgboost_params import XGBOOST_PARAMS
 
 Schema = dict[str, Any]
 FieldPath = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 
-XGBOOST_PARAMS = frozenset({*ALIASES, *CHOICES, *INTEGERS, *NUMBERS, *STRUCTURED, "objective"})
 _EXPECTED = {
     "bool_type": "true or false",
     "dict_type": "a mapping of names to values",

@@ -116,9 +116,9 @@ class JobStatus(Record):
     replicas: int | None = None
     """The ranks of the current attempt. With `minReplicas`, they may be fewer than asked for."""
     min_replicas: int | None = None
-    """The fewest ranks that it runs on, since fewer ran out of memory or disk."""
+    """The fewest ranks that it will run on, after it ran out of memory or disk on fewer."""
     growths: int = 0
-    """How often the job has lately taken ranks back. Each time delays the next."""
+    """How often the job has lately grown. Each time doubles the wait before it may grow again."""
     wait: Wait | None = None
     failures: int = 0
     """The attempts that crashed. The job fails when they exceed `backoffLimit`."""
@@ -157,7 +157,7 @@ class JobStatus(Record):
     succeeded_ranks: list[int] = []
     """The ranks that have finished while others still run. Their pods may be deleted."""
     job_defaults: dict[str, Any] | None = None
-    """The cluster's defaults when the job was first seen. They lie beneath its spec for good."""
+    """The cluster's defaults when the job was first seen. Later changes do not reach this job."""
     observed_generation: int | None = None
     """The generation of the spec that this status is about."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from disttrain.crd.definition import definition
-from disttrain.crd.rules import admission_policy
+from disttrain.crd.policy import admission_policy
 from scripts.editor_schema import editor_schema
 from scripts.reference import reference
 

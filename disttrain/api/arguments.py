@@ -14,9 +14,10 @@ from disttrain.api.terms import PythonTerms
 from disttrain.errors import SpecError
 from disttrain.job import API_VERSION, KIND, Job
 from disttrain.job.spec import TASKS
+from disttrain.job.xgboost_params import XGBOOST_PARAMS
 from disttrain.job_file import load_job, load_jobs, parse_job
 from disttrain.locations import TABLE_SCHEMES
-from disttrain.schema import XGBOOST_PARAMS, FieldPath, Schema, dotted, field_paths, inlined
+from disttrain.schema import FieldPath, Schema, dotted, field_paths, inlined
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any] | Job
 
@@ -56,7 +57,7 @@ def draft_of(source: JobSource | None, name: str | None, fields: Mapping[str, An
     draft = Draft()
     with draft.terms.in_errors():
         manifest = _manifest(source, name)
-        if fields:  # then errors use snake case too, but for a field that is typed otherwise
+        if fields:  # errors then use snake case, unless the caller spelt a field otherwise
             names = (str(path[-1]) for path in field_paths(inlined(Job), ()))
             draft.terms.fields = {name: to_snake(name) for name in names}
         draft.update(manifest)

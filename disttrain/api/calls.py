@@ -104,7 +104,7 @@ def submit(
     require("submit", ["kubernetes"], "submit")
     from disttrain.api.handle import JobHandle
     from disttrain.cluster.applying import apply_job
-    from disttrain.cluster.client import ClusterChoice, NamespaceClient
+    from disttrain.cluster.client import ClusterChoice, NamespaceClient, status_of
 
     def say(text: str) -> None:
         if progress:
@@ -134,7 +134,7 @@ def submit(
         undo.pop_all()
     if frames:
         frames.remove_earlier()
-        if stored.get("status", {}).get("completionTime"):  # it is unchanged, and will not run
+        if status_of(stored).ended:  # it is unchanged, and will not run
             frames.remove(frames.files)
     return JobHandle(api, job, stored, output, frames, draft.terms, progress)
 

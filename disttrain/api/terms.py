@@ -17,6 +17,8 @@ _WORD = re.compile(r"(?<!\w)'[^']*'|[\w/-]+")
 
 
 class PythonTerms:
+    """Rewrites an error so that it names fields, options and frames as the caller wrote them."""
+
     def __init__(self) -> None:
         self.fields: dict[str, str] = {}  # the caller's spelling, by the name in camel case
         self.frames: dict[str, str] = {}  # such as `the train frame`, by its staged file

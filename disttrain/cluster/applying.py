@@ -23,7 +23,7 @@ def apply_job(api: NamespaceClient, job: Job, say: Callable[[str], None], *, rep
     try:
         return _Applier(api, job, code, say).apply(replace=replace)
     except ClusterError as error:
-        raise ClusterError(remedies.explained(error, api), error.code, error.status) from None
+        raise remedies.explained(error, api) from None
 
 
 def with_uid(job: Job, stored: Raw) -> Job:

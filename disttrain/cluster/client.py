@@ -150,6 +150,24 @@ class NamespaceClient:
         with self._response("GET", f"{self.pods}/{pod}/log", None, query) as response:
             yield from (line for line in response if unfinished or line.endswith(b"\n"))
 
+    def log_after(
+        self, pod: str, stamp: bytes, *, backlog: int | None = None, unfinished: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """The time stamp and the text of each line that is later than `stamp`.
+
+        With an empty `stamp` that is the whole log, or its last `backlog` lines.
+        """
+        query = {"timestamps": "true"}
+        if stamp:
+            query["sinceTime"] = stamp.decode()
+        elif backlog:
+            query["tailLines"] = str(backlog)
+        for stamped in self.log(pod, query, unfinished=unfinished):
+            written_at, _, line = stamped.partition(b" ")
+            # sinceTime counts whole seconds; stamps have a fixed width, and so sort as text.
+            if written_at[:1].isdigit() and written_at > stamp:
+                yield written_at, line
+
     def stream(self, path: str, **query: str) -> Iterator[bytes]:
         """The whole lines of a watch, as they come."""
         with self._response("GET", path, None, query) as response:

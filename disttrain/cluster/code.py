@@ -52,15 +52,14 @@ class Code:
         """Change a job's manifest. A kubelet starts no pod before its ConfigMap exists."""
         body["metadata"].setdefault("annotations", {})[CODE_ANNOTATION] = name
         body["spec"][task]["function"] = self.function
-        # Not by `overlay`, which would spend the template's nulls on nothing.
+        # `overlay` would drop the template's nulls, which are meant to act on our own pod.
         pod = body["spec"].setdefault("template", {}).setdefault("spec", {})
         items = [{"key": str(key), "path": path} for key, path in enumerate(self._encoded())]
         volume = {"name": _VOLUME, "configMap": {"name": name, "items": items}}
         pod.setdefault("volumes", []).append(volume)
         containers = pod.setdefault("containers", [])
-        if TRAINER not in (container["name"] for container in containers):
-            containers.append({"name": TRAINER})
-        trainer = next(container for container in containers if container["name"] == TRAINER)
+        if not (trainer := trainer_of(body["spec"]["template"])):
+            containers.append(trainer := {"name": TRAINER})
         mount = {"name": _VOLUME, "mountPath": CODE_FOLDER, "readOnly": True}
         trainer.setdefault("volumeMounts", []).append(mount)
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from disttrain.cluster import remedies
 from disttrain.cluster.applying import apply_job
-from disttrain.cluster.client import ClusterChoice, NamespaceClient
+from disttrain.cluster.client import ClusterChoice, NamespaceClient, status_of
 from disttrain.cluster.follower import follow_job
 from disttrain.cluster.logs import JobLogs
 from disttrain.errors import ClusterError, SpecError
@@ -20,7 +20,7 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 
 def submit_job(job: Job, choice: ClusterChoice, *, detach: bool, replace: bool) -> JobEnd:
-    """Where Python would return a handle, this follows the job or detaches."""
+    """Store the job and, unless `detach` is true, follow it to its end."""
     check_for_cluster(job)
     api, name = NamespaceClient(choice, job.metadata.namespace), job.metadata.name
     where = f"--namespace={api.namespace}"
@@ -30,7 +30,7 @@ def submit_job(job: Job, choice: ClusterChoice, *, detach: bool, replace: bool) 
         stored = apply_job(api, job, partial(write, stream=sys.stdout), replace=replace)
     except KeyboardInterrupt:
         return JobEnd(_INTERRUPTED, f"Interrupted; see whether the job is there with\n  {look}")
-    if detach and not stored.get("status", {}).get("completionTime"):
+    if detach and not status_of(stored).ended:
         if problem := remedies.operator_problem(api):
             write(f"warning: {problem}", sys.stderr)
         return JobEnd(0, ways_back)
@@ -47,7 +47,7 @@ def job_logs(
     try:
         stored = api.find_job(name) if name.strip(".") else None
     except ClusterError as error:
-        raise ClusterError(remedies.explained(error, api), error.code, error.status) from None
+        raise remedies.explained(error, api) from None
     if stored is None:
         look = choice.command("kubectl", "get", "dtj", "--all-namespaces")
         raise SpecError(f"namespace {api.namespace} has no job {name!r}; list them with\n  {look}")

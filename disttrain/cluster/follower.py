@@ -137,19 +137,14 @@ class _Follower:
 
     def _read_log(self) -> None:
         """Read the new lines. A user who has no right to read logs still sees the status."""
-        seen, query = self._log_stamp, {"timestamps": "true"}
-        if seen:
-            query["sinceTime"] = seen.decode()
-        elif self._log_attempt <= status_of(self._stored).attempt:
-            query["tailLines"] = str(_BACKLOG_LINES)  # it began before us, and may be long by now
+        # An attempt that began before we did may have a long log by now.
+        began_earlier = self._log_attempt <= status_of(self._stored).attempt
+        backlog = _BACKLOG_LINES if began_earlier else None
         pod = Gang(self._job, self._log_attempt).pod_name(0)
         with suppress(ClusterError):
-            for stamped in self._api.log(pod, query):
-                stamp, _, line = stamped.partition(b" ")
-                # sinceTime counts whole seconds; stamps have a fixed width, and so sort as text.
-                if stamp[:1].isdigit() and stamp > seen:
-                    self._log_stamp = max(self._log_stamp, stamp)
-                    self._log.feed(line, self._now)
+            for stamp, line in self._api.log_after(pod, self._log_stamp, backlog=backlog):
+                self._log_stamp = max(self._log_stamp, stamp)
+                self._log.feed(line, self._now)
 
 
 def _as_run(job: Job, status: JobStatus) -> Job:

@@ -99,7 +99,8 @@ class JobLogs:
         if end is None:
             return
         reading = self._readings.get(end.pod)
-        # A pod that went between two rounds took its last lines along, so repeat rather than lose.
+        # If the pod vanished between two rounds, we missed its last lines. Then show those that
+        # the status kept, even if that repeats some.
         seen = reading and reading.stamp and (reading.finished or end.rank in pods)
         if end.log_tail and self._wanted(end.rank) and not seen:
             yield from self._of_rank(end.rank, iter(end.log_tail.split("\n")))
@@ -121,16 +122,12 @@ class JobLogs:
             if last:
                 self._warn(f"rank {rank} has not started")
             return
-        final, seen = last or phase in _ENDED, reading.stamp
-        query = {"timestamps": "true"} | ({"sinceTime": seen.decode()} if seen else {})
+        final = last or phase in _ENDED
         try:
-            for stamped in self._api.log(name, query, unfinished=final):
-                stamp, _, line = stamped.partition(b" ")
-                # sinceTime counts whole seconds; stamps have a fixed width, and so sort as text.
-                if stamp[:1].isdigit() and stamp > seen:
-                    reading.stamp = max(reading.stamp, stamp)
-                    reading.log.feed(line, now=0)
-                    yield from reading.log.take(0, failed=False, ended=False)
+            for stamp, line in self._api.log_after(name, reading.stamp, unfinished=final):
+                reading.stamp = max(reading.stamp, stamp)
+                reading.log.feed(line, now=0)
+                yield from reading.log.take(0, failed=False, ended=False)
         except ClusterError as error:
             if error.code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
                 raise

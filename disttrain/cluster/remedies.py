@@ -11,7 +11,12 @@ from disttrain.job import KIND
 _OPERATORS = "app.kubernetes.io/name=disttrain-operator"
 
 
-def explained(error: ClusterError, api: NamespaceClient) -> str:
+def explained(error: ClusterError, api: NamespaceClient) -> ClusterError:
+    """The same error, with what to do about it if we know."""
+    return ClusterError(_advice(error, api), error.code, error.status)
+
+
+def _advice(error: ClusterError, api: NamespaceClient) -> str:
     if error.code == HTTPStatus.NOT_FOUND:
         if error.status.get("details", {}).get("kind") == "namespaces":
             create = api.choice.command("kubectl", "create", "namespace", api.namespace)

@@ -1,7 +1,6 @@
 """The job's validators again in CEL, so that a bad job or a useless edit is refused at apply.
 
-Most are the CRD's own rules. Those are blind to templates, parameters and fields that take a string
-or a list, so an admission policy, which needs no webhook, checks the spec's size and its locations.
+These rules stand in the CRD itself. What they cannot see is checked in `policy.py`.
 """
 
 from collections.abc import Iterator
@@ -9,9 +8,8 @@ from itertools import combinations, product
 
 from pydantic.alias_generators import to_camel
 
-from disttrain.crd.tune_rules import IS_KNOWN_METRIC, UNKNOWN_METRIC, space_checks
 from disttrain.environment import POD_FIELDS
-from disttrain.job import GROUP, PLURAL, Data, JobSpec, TorchTask, XGBoostTask
+from disttrain.job import Data, JobSpec, TorchTask, XGBoostTask
 from disttrain.job.data import NO_ROWS_LEFT, ONE_WAY_TO_SPLIT, Split
 from disttrain.job.gate import (
     EMPTY_RANGE,
@@ -36,13 +34,12 @@ from disttrain.job.graph import (
     Graph,
 )
 from disttrain.job.length import LENGTH_FIELDS, LengthField
+from disttrain.job.metric_names import METRIC_KINDS
 from disttrain.job.partition import ASSIGNED_OR_RANDOM, PYG_NEEDS_BY_DST, PartitionTask
 from disttrain.job.spec import (
     BUILT_IN_ONLY,
     GATE_NEEDS_ROWS,
     MAX_NAME_LENGTH,
-    MAX_SPEC_KIB,
-    SPEC_TOO_LARGE,
     TASKS,
     TOO_MANY_AT_LEAST,
     TRAINING_TASKS,
@@ -60,13 +57,10 @@ from disttrain.job.tune import (
     NOT_WITH_FROM,
     ONLY_TRAINING_IS_TUNED,
 )
-from disttrain.locations import root_patterns
-from disttrain.schema import Schema, inlined
+from disttrain.schema import inlined
 
 ALWAYS_EDITABLE = ("replicas", "minReplicas", "runPolicy")
 EDITABLE_WHILE_SUSPENDED = tuple(map(to_camel, POD_FIELDS))
-_ADMISSION = "admissionregistration.k8s.io/v1"
-_POLICY_NAME = f"{PLURAL}.{GROUP}"
 
 _IS_FUNCTION = (
     "has(self.xgboost) && has(self.xgboost.__function__)"
@@ -104,7 +98,8 @@ def _only_longer(length: LengthField) -> str:
         if field != name:
             escaped = "__function__" if field == "function" else field
             now, before = f"dyn({new}).{escaped}", f"dyn({old}).{escaped}"
-            # The API server would take a bare dyn value for endless, and the rule for too costly.
+            # Compared in lists: the API server finds no bound on the cost of comparing two bare
+            # dyn values, and would refuse the rule.
             conditions.append(
                 f"(has({now}) ? has({before}) && [{now}] == [{before}] : !has({before}))"
             )
@@ -135,15 +130,18 @@ JOB_RULES = {
 
 # A field of several types is hidden from CEL's type checker; dyn() shows whether it is set.
 _HELD_OUT = "!has(self.data) || has(dyn(self.data).validation) || has(self.data.validationFraction)"
+_IS_KNOWN_METRIC = f"self.tune.metric.matches('^({'|'.join(METRIC_KINDS)})(@[0-9.]+)?-?$')"
 _TUNE_RULES = {
     ONLY_TRAINING_IS_TUNED: " || ".join(f"has(self.{task})" for task in TRAINING_TASKS),
     NOT_WITH_FROM: " && ".join(f"!(has(self.{t}) && has(self.{t}.from))" for t in TRAINING_TASKS),
-    UNKNOWN_METRIC: f"!has(self.tune.metric) || {_IS_FUNCTION} || {IS_KNOWN_METRIC}",
+    f"tune.metric must be one of {', '.join(METRIC_KINDS)}": (
+        f"!has(self.tune.metric) || {_IS_FUNCTION} || {_IS_KNOWN_METRIC}"
+    ),
     GOAL_IS_FOR_FUNCTIONS: f"!has(self.tune.goal) || {_IS_FUNCTION}",
     FUNCTION_NEEDS_METRIC: f"has(self.tune.metric) || !({_IS_FUNCTION})",
     FUNCTION_NEEDS_GOAL: (
         "!has(self.tune.metric) || has(self.tune.goal) || self.tune.metric == 'loss'"
-        f" || {IS_KNOWN_METRIC} || !({_IS_FUNCTION})"
+        f" || {_IS_KNOWN_METRIC} || !({_IS_FUNCTION})"
     ),
     FUNCTION_NEEDS_SPACE: (
         f"self.tune.trials == 1 || has(dyn(self.tune).space) || !({_IS_FUNCTION})"
@@ -279,55 +277,3 @@ SECTION_RULES = {
         QUANTILES_NOT_FOR_FUNCTION: "!(has(self.__function__) && has(self.quantiles))",
     },
 }
-
-
-def admission_policy() -> list[Schema]:
-    """The policy and the binding that enforces it."""
-    size = f"size(bytes('%s'.format([dyn(object.spec)]))) <= {MAX_SPEC_KIB * 1024}"
-    checks = [(size, SPEC_TOO_LARGE), *_location_checks(inlined(JobSpec), "object.spec", "spec")]
-    checks += space_checks()
-    jobs = {
-        "apiGroups": [GROUP],
-        "apiVersions": ["*"],
-        "resources": [PLURAL],
-        "operations": ["CREATE", "UPDATE"],
-    }
-    # A stored job must stay deletable, whatever later versions of the policy think of it.
-    changed = "oldObject == null || object.spec != oldObject.spec"
-    policy = {
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [jobs]},
-        "matchConditions": [{"name": "spec-changed", "expression": changed}],
-        "validations": [{"expression": check, "message": message} for check, message in checks],
-    }
-    binding = {"policyName": _POLICY_NAME, "validationActions": ["Deny"]}
-    specs = {"ValidatingAdmissionPolicy": policy, "ValidatingAdmissionPolicyBinding": binding}
-    return [
-        {"apiVersion": _ADMISSION, "kind": kind, "metadata": {"name": _POLICY_NAME}, "spec": spec}
-        for kind, spec in specs.items()
-    ]
-
-
-def _location_checks(node: Schema, value: str, path: str) -> Iterator[tuple[str, str]]:
-    """A condition on the CEL expression `value`, and a message, for each location below it."""
-    if schemes := node.get("schemes"):
-        yield _location_check(value, path, schemes)
-    for name, field in node.get("properties", {}).items():
-        for check, message in _location_checks(field, f"dyn({value}).{name}", f"{path}.{name}"):
-            yield f"!has(dyn({value}).{name}) || {check}", message
-    if "items" in node:
-        for check, message in _location_checks(node["items"], "item", f"{path}[]"):
-            yield f"{value}.all(item, {check})", message
-
-
-def _location_check(value: str, path: str, schemes: list[str]) -> tuple[str, str]:
-    known = " || ".join(f"text.matches('{pattern}')" for pattern in root_patterns(schemes))
-    leaves_claim = "text.matches('^pvc://(.*/)?[.][.](/|$)')"
-    check = (
-        f"(type({value}) == list ? {value} : [{value}]).all(text, type(text) == string"
-        f" && text.trim() != '' && (!text.contains('://') || ({known}) && !{leaves_claim}))"
-    )
-    return check, (
-        f"{path} takes a path or one of {', '.join(f'{scheme}://' for scheme in schemes)}, "
-        "with no keys or endpoint (use credentials) and no .. in a claim"
-    )

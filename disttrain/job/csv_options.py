@@ -25,7 +25,8 @@ class CsvOptions(Section):
     two_digit_years_from: int | None = Field(None, ge=1000, le=9900)
     """The earliest year that two digits stand for: with 1925, `25` is 1925 and `24` is 2024."""
     header_line: int | None = Field(None, ge=1, le=10_000)
-    """The header's line, from 1; detected by default. Beside `columns`, the last line to skip."""
+    """The header's line, from 1; detected by default. With `columns`, this line and all above it
+    are skipped."""
     escape: Literal['"', "\\"] | None = None
     """What precedes a quote in a value: another quote by default, or a backslash as in Spark."""
     quoted: bool = True

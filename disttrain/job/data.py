@@ -68,7 +68,8 @@ class Split(Section):
     """Which rows are held out. Without it they are drawn at random, evenly from each class."""
 
     time: Column | None = None
-    """Hold out the latest rows. This column's absolute value is then no feature."""
+    """Hold out the latest rows. The time itself is then not a feature, but its hour, weekday and
+    month are."""
     group: Column | None = None
     """Keep all rows with the same value in this column, such as a customer's, on one side."""
 
@@ -118,11 +119,12 @@ class Data(Section):
     class_weight: ClassWeight | None = None
     """`balanced`, or a weight for each class. It acts on training, and on no metric."""
     segments: list[Column] = Field([], max_length=MAX_SEGMENT_COLUMNS)
-    """Columns for each of whose values the metrics are also reported."""
+    """Also report the metrics for each value of these columns."""
     allow_unseen: list[Column] = []
     """Columns that may be empty in `validation` or `test`, or hold other categories or indices."""
     time_zone: str | None = Field(None, min_length=1)
-    """The zone of times that name none, such as `Asia/Tokyo`, if only one table names a zone."""
+    """The zone of times that name none, such as `Asia/Tokyo`, for a column that has a zone in
+    one table and none in another."""
     csv: CsvOptions = CsvOptions()
 
     @model_validator(mode="after")

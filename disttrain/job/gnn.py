@@ -32,7 +32,7 @@ class GnnTask(Section):
     node_type: TypeName | None = None
     """The nodes whose label to predict. Needed when several types have one."""
     problem: Literal["classification", "regression"] | None = None
-    """What a label of numbers means. By default, a few are classes and many are a quantity."""
+    """Whether a label of numbers holds classes. By default it does if it has few different ones."""
     edge_type: str | None = Field(None, min_length=1, max_length=191)
     """The edges to predict, as `buys` or `user:buys:item`. Needed when there are several types."""
     validation_fraction: float | None = Field(None, gt=0, lt=1)
@@ -44,7 +44,8 @@ class GnnTask(Section):
     learned_width: int = Field(64, ge=0, le=1024)
     """The width of the vector that is learned for each node without features. 0 learns none."""
     hidden: Widths = [64]
-    """The width of all hidden layers, or of each. With one for each hop, a linear layer follows."""
+    """One width for all hidden layers, or a list with the width of each. If the list is as long as
+    `fanout`, a linear layer follows the last hop."""
     fanout: list[Annotated[int, Field(ge=-1, le=1_000_000)]] = Field(
         [25, 10], min_length=1, max_length=MAX_HOPS
     )
@@ -54,7 +55,8 @@ class GnnTask(Section):
     early_stopping_epochs: int | None = Field(None, ge=1)
     """Stop after this many epochs without a lower validation loss or, for links, a higher MRR."""
     batch_size: int | None = Field(None, ge=1)
-    """The nodes or links in an average step, on all ranks together. By default, by their number."""
+    """The nodes or links in an average step, on all ranks together. By default it follows from
+    how many there are to train on."""
     learning_rate: float = Field(0.01, gt=0, le=1000)
     """Adam's highest rate, between a short warm-up and a cosine decay."""
     dropout: float = Field(0.5, ge=0, lt=1)
@@ -62,7 +64,7 @@ class GnnTask(Section):
     weight_decay: float = Field(0.0005, ge=0, le=1000)
     """The L2 penalty on the weights."""
     cache_fraction: float = Field(0.1, ge=0, le=1)
-    """The share of each type's nodes whose features a rank may keep at hand, hottest first."""
+    """The share of each type's nodes whose features a rank may cache, the most linked first."""
     from_: FileLocation | None = Field(None, alias="from")
     """An earlier job's output, whose network this job goes on training. It may be `output`."""
 

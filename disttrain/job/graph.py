@@ -35,7 +35,8 @@ class NodeTable(Section):
     type: TypeName = "node"
     """The name of the node type."""
     source: Table | None = None
-    """A file, folder, glob or table, or a list of them. Without it, the ids that edges name."""
+    """A file, folder, glob or table, or a list of them. Without it, the nodes are the ids that
+    the edges name."""
     as_of: AsOf | None = None
     """The version, snapshot id, tag or time at which to read a Delta or Iceberg table."""
     id: Column = "id"
@@ -65,8 +66,8 @@ class NodeTable(Section):
     def _readable_columns(self) -> Self:
         if not self.source and (self.features or self.label or self.split):
             raise ValueError(COLUMNS_NEED_SOURCE)
-        for column in sorted({*self.categorical} - {*self.features}):
-            raise ValueError(f"column {column!r} is in categorical, but not in features")
+        if others := {*self.categorical} - {*self.features}:
+            raise ValueError(f"column {min(others)!r} is in categorical, but not in features")
         return self
 
 

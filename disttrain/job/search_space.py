@@ -53,7 +53,7 @@ SEARCHABLE: Final[dict[str, Mapping[str, Limits | None]]] = {
 
 
 def fixed_params(task: Trainer) -> dict[str, Any]:
-    """What the user has set. A cluster fills in defaults, so a field with its default is not."""
+    """What the user has set. A cluster fills in defaults, so a default value counts as not set."""
     if isinstance(task, GnnTask) or (isinstance(task, TorchTask) and task.model):
         return task.model_dump(exclude_defaults=True)
     return dict(task.params) if task.function else checked_params(task.params)

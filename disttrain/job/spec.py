@@ -112,7 +112,8 @@ class JobSpec(Section):
     master_port: int | None = Field(None, ge=1, le=65535)
     """MASTER_PORT on a cluster. 29500 by default."""
     worker_port: int | None = Field(None, ge=1, le=65535)
-    """Gives each worker a DNS name, and a `command` WORKER_ADDRS and this as WORKER_PORT."""
+    """Gives each worker a DNS name. A `command` gets those names in WORKER_ADDRS, and this port in
+    WORKER_PORT."""
     output: FileLocation | None = None
     """The folder that receives the result and the checkpoints."""
     tune: Tune | None = None
@@ -278,10 +279,9 @@ class JobSpec(Section):
         """Its name in the table of learners, if the task trains a built-in model."""
         if self.gnn and self.gnn.task == "link":
             return f"{self.gnn.model}-link"
-        network = self.torch or self.gnn
-        return (
-            network.model if network else "xgboost" if self.xgboost and not self.function else None
-        )
+        if network := self.torch or self.gnn:
+            return network.model
+        return "xgboost" if self.xgboost and not self.function else None
 
     @property
     def function(self) -> str | None:

@@ -1,4 +1,4 @@
-"""The task sections: what the ranks do."""
+"""The `xgboost` and `predict` sections."""
 
 from typing import Annotated, Any, Final, Self
 
@@ -21,7 +21,8 @@ class XGBoostTask(Section):
     params: dict[str, Any] = {}
     """XGBoost parameters. A `function` gets them, unchecked, as `job.params`."""
     rounds: int | None = Field(None, ge=1, le=1_000_000)
-    """The number of boosting rounds. 100 with early stopping, or a tree parameter and no `from`."""
+    """The number of boosting rounds. By default the job finds it. It is 100 instead with a
+    `function` or `earlyStoppingRounds`, or with a tree parameter but no `from` or search."""
     early_stopping_rounds: int | None = Field(None, ge=1)
     """Stop after this many rounds without a better last `eval_metric`, and keep the best round."""
     from_: FileLocation | None = Field(None, alias="from")
@@ -79,13 +80,15 @@ class PredictTask(Section):
     model: FileLocation
     """The output of an earlier job, or a model file."""
     input: Table | None = None
-    """The table to score: a file, folder, glob or table, or a list. With a `graph`, node pairs."""
+    """The table to score: a file, folder, glob or table, or a list. With a `graph`, it has
+    the pairs of nodes to score, or with `topK` the sources to find links for."""
     src: Column = "src"
     """With a `graph`, the column of `input` that holds the id of each pair's source."""
     dst: Column = "dst"
-    """The column that holds the id of its destination."""
+    """With a `graph`, the column of `input` that holds the id of each pair's destination."""
     top_k: int | None = Field(None, ge=1, le=10_000)
-    """Write so many new links for each source in `input`; without `input`, for all (10)."""
+    """With a `graph`, how many new links to write for each source in `input`. Without `input`,
+    every source gets them, and the default is 10."""
     embeddings: bool = False
     """With a `graph`, also write each node's vector, to `embeddings/<node type>/`."""
     as_of: AsOf | None = None
@@ -95,11 +98,12 @@ class PredictTask(Section):
     keep: list[Column] = []
     """Input columns to copy next to each prediction."""
     reasons: int = Field(0, ge=0, le=100)
-    """Write so many of each row's strongest columns, with their values and SHAP contributions."""
+    """How many of each row's strongest columns to write, with their values and contributions."""
     allow_unseen: list[Column] = []
     """Columns that may be empty, or hold other categories or indices than in training."""
     time_zone: str | None = Field(None, min_length=1)
-    """The zone of times that name none, such as `Asia/Tokyo`, if only training or `input` does."""
+    """The zone of times that name none, such as `Asia/Tokyo`, for a column that has a zone in
+    only one of training and `input`."""
     category_codes: bool = False
     """The input holds the codes 0, 1, ... of a stock model that has no names for its categories."""
     ignore_model_fields: list[str] = []

@@ -66,7 +66,11 @@ class TorchTask(Section):
 
     @property
     def patience(self) -> int:
-        """With `epochs` alone it never runs out, and serves only to keep the best epoch."""
+        """The epochs to wait for a better one.
+
+        A job that sets only `epochs` waits for all of them. It never stops early, but it still
+        keeps its best epoch.
+        """
         return self.early_stopping_epochs or self.epochs or USUAL_PATIENCE
 
     def deciding_metric(self, problem: Problem, task_in_words: str) -> str:
@@ -87,7 +91,7 @@ class TorchTask(Section):
         return metric
 
     @model_validator(mode="after")
-    def _one_depth(self) -> Self:
+    def _model_or_function(self) -> Self:
         if (self.model is None) == (self.function is None):
             raise ValueError("set either model or function")
         if self.model and self.params:

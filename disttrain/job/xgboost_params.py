@@ -73,7 +73,8 @@ CHOICES: dict[str, tuple[object, ...]] = {
     "lambdarank_score_normalization": (True, False),
 }
 STRUCTURED = ("eval_metric", "monotone_constraints", "interaction_constraints")
-# They say what to learn, or where. Every other parameter says how to grow trees.
+XGBOOST_PARAMS = frozenset({*NUMBERS, *INTEGERS, *CHOICES, *STRUCTURED, *ALIASES})
+# These say what to learn, or where. Every other parameter says how to grow trees.
 TASK_PARAMS = frozenset(
     {
         *("objective", "eval_metric", "num_class", "base_score", "seed"),
@@ -198,8 +199,7 @@ def _checked_value(name: str, value: Any) -> Any:
         return _checked_constraints(name, value)
     if name in CHOICES:
         return value
-    known = [*NUMBERS, *INTEGERS, *CHOICES, *STRUCTURED, *ALIASES]
-    hints = [f"did you mean {close}?" for close in get_close_matches(name, known, 1)]
+    hints = [f"did you mean {close}?" for close in get_close_matches(name, XGBOOST_PARAMS, 1)]
     hint = _ELSEWHERE.get(name) or next(iter(hints), "a `function` can pass on any other")
     raise ValueError(f"unknown XGBoost parameter; {hint}")
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from disttrain.environment import JOB_ID_VARIABLE
 from disttrain.local import reaper
 
 TICK_SECONDS = 0.05
@@ -23,7 +24,7 @@ class RankProcesses:
     def __init__(self, job_id: str, temporary: Sequence[str] = ()) -> None:
         """The `temporary` files and folders are deleted along with the scratch folder."""
         self.scratch = Path(tempfile.mkdtemp(prefix="disttrain-"))
-        self._marker = f"DISTTRAIN_JOB_ID={job_id}"
+        self._marker = f"{JOB_ID_VARIABLE}={job_id}"
         self._processes: list[subprocess.Popen[bytes]] = []
         arguments = (self._marker, os.getpid(), self.scratch, *temporary)
         self._reaper = subprocess.Popen(

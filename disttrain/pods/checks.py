@@ -24,12 +24,15 @@ def check_for_cluster(job: Job) -> None:
     for field, template in spec.templates.items():
         checked(TemplateShape, template, ("spec", field))
         _check_overrides(template, reserved, f"spec.{field}")
-    _check_gpus(gang)
-    master = build_pod(gang, rank=0)
-    for rank in range(min(spec.replicas, 2)):
-        _check_containers(*build_pod(gang, rank)["spec"]["containers"])
+    try:
+        pods = [build_pod(gang, rank) for rank in range(min(spec.replicas, 2))]  # one of each role
+        _check_gpus(spec, pods)
+    except ValueError as error:
+        raise SpecError(f"the template's resources: {error}") from None
+    for pod in pods:
+        _check_containers(*pod["spec"]["containers"])
     output = spec.output
-    if output and not Location.parse(output).scheme and not outlives_pod(output, master):
+    if output and not Location.parse(output).scheme and not outlives_pod(output, pods[0]):
         raise SpecError(
             f"spec.output: {output!r} would vanish with the pod; use pvc://, a bucket such as "
             "s3://, or a path in a writable, persistent volume that the template mounts"
@@ -53,16 +56,13 @@ def _check_claims(spec: JobSpec) -> None:
             raise SpecError(f"pvc://{claim}: no claim can have that name")
 
 
-def _check_gpus(gang: Gang) -> None:
+def _check_gpus(spec: JobSpec, pods: list[dict[str, Any]]) -> None:
     """Those of `resources` were checked with the job; a template can ask for them too."""
-    spec = gang.job.spec
-    try:
-        counts = {gpus_of(build_pod(gang, rank)) for rank in range(min(spec.replicas, 2))}
-        if spec.command is None:
-            check_one_each(max(counts), spec.replicas)
-    except ValueError as error:
-        raise SpecError(f"the template's resources: {error}") from None
-    if spec.command is None and len(counts) > 1:
+    if spec.command is not None:
+        return
+    counts = set(map(gpus_of, pods))
+    check_one_each(max(counts), spec.replicas)
+    if len(counts) > 1:
         raise SpecError("spec.masterTemplate: either all ranks have a GPU or none has")
 
 
@@ -70,9 +70,9 @@ def _check_overrides(template: dict[str, Any], reserved: set[str], path: str) ->
     pod_spec = template.get("spec", {})
     labels = template.get("metadata", {}).get("labels", {})
     taken = [f"the label {label}" for label in labels if label.startswith(f"{GROUP}/")]
-    taken += [field for field in ("hostname",) if field in pod_spec]
+    taken += ["hostname"] if "hostname" in pod_spec else []
     for container in pod_spec.get("containers", []):
-        if container["name"] == TRAINER:
+        if container["name"] == TRAINER:  # each of that name, since all are merged into ours
             names = [variable["name"] for variable in container.get("env") or []]
             taken += [f"the variable {name}" for name in names if name in reserved]
             taken += [f for f in ("terminationMessagePath", "restartPolicy") if f in container]

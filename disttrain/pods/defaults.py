@@ -11,7 +11,7 @@ from disttrain.job import API_VERSION, KIND, Job
 from disttrain.job.quantities import parse_quantity
 from disttrain.pods.checks import check_for_cluster
 from disttrain.pods.gang import TRAINER
-from disttrain.pods.templates import TemplateShape, overlay
+from disttrain.pods.templates import TemplateShape, overlay, trainer_of
 from disttrain.schema import checked
 
 Raw = dict[str, Any]
@@ -36,7 +36,7 @@ def parse_defaults(text: str) -> Raw:
     check_for_cluster(checked(Job, header | {"spec": {"command": ["any"]} | defaults}))
     if "suspend" in defaults.get("runPolicy", {}):
         raise SpecError("runPolicy.suspend cannot have a default")
-    trainer = _trainer(defaults.get("template", {}))
+    trainer = trainer_of(defaults.get("template", {}))
     if taken := [field for field in _JOBS_OWN if field in trainer]:
         raise SpecError(f"template: the {taken[0]} of {TRAINER} would overrule each job's own")
     if defaults.get("template", {}).get("spec", {}).get("resources"):
@@ -69,7 +69,7 @@ def with_defaults(spec: Raw, defaults: Raw | None) -> Raw:
 
 def _resources(defaults: Raw, own: Raw, templates: list[Raw]) -> Raw:
     """A resource that the job names takes no default, or its request might pass our limit."""
-    holders = [holder for t in templates for holder in (t.get("spec", {}), _trainer(t))]
+    holders = [holder for t in templates for holder in (t.get("spec", {}), trainer_of(t))]
     asked = [own, *(holder.get("resources") or {} for holder in holders)]
     kinds = ("requests", "limits")
     named = {name for resources in asked for kind in kinds for name in resources.get(kind) or {}}
@@ -78,11 +78,6 @@ def _resources(defaults: Raw, own: Raw, templates: list[Raw]) -> Raw:
         | own.get(kind, {})
         for kind in kinds
     }
-
-
-def _trainer(template: Raw) -> Raw:
-    containers = template.get("spec", {}).get("containers", [])
-    return next((container for container in containers if container["name"] == TRAINER), {})
 
 
 def _joined(base: Raw, top: Raw) -> Any:

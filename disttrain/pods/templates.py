@@ -69,9 +69,9 @@ def user_template(spec: JobSpec, rank: int) -> dict[str, Any]:
 
 
 def trainer_of(pod: dict[str, Any]) -> dict[str, Any]:
-    """Ours is the container that the others were laid over, so it comes first."""
-    trainer: dict[str, Any] = pod["spec"]["containers"][0]
-    return trainer
+    """The rank's container in a pod or a template. Empty if a template leaves it out."""
+    containers = pod.get("spec", {}).get("containers", [])
+    return next((container for container in containers if container["name"] == TRAINER), {})
 
 
 class _Shape(Record):

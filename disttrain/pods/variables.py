@@ -18,7 +18,7 @@ from disttrain.environment import (
 from disttrain.job.gpus import gpus_in
 from disttrain.job.quantities import parse_quantity
 from disttrain.locations import Location
-from disttrain.pods.gang import TRAINER, Gang
+from disttrain.pods.gang import Gang
 from disttrain.pods.templates import trainer_of
 from disttrain.pods.volumes import CLAIMS_FOLDER
 
@@ -93,9 +93,8 @@ def gpus_of(pod: dict[str, Any]) -> int:
 
 
 def memory_limit_of(pod: dict[str, Any]) -> int | None:
-    """Of a pod as it was admitted: a LimitRange may have set it, and a sidecar may come first."""
-    trainers = [each for each in pod["spec"]["containers"] if each["name"] == TRAINER]
-    for holder in (*trainers, pod["spec"]):
+    """Of a pod as it was admitted, since a LimitRange may have set it."""
+    for holder in (trainer_of(pod), pod["spec"]):
         if quantity := holder.get("resources", {}).get("limits", {}).get("memory"):
             return min(int(parse_quantity(quantity)), 2**53 - 1) or None
     return None

@@ -24,7 +24,7 @@ class Log:
         self.tail: deque[str] = deque(maxlen=TAIL_LINES)
         self._of_worker = of_worker
         self._partial = b""
-        self._begun = ""  # a line of the rank's that its monitor's progress has cut into
+        self._begun = ""  # the start of a line that a progress line from the monitor interrupted
         self._ready: list[str] = []
         self._held: list[str] = []
         self._held_at = 0.0

@@ -1,15 +1,11 @@
-"""The checks of `tune` in CEL. Only the admission policy can see into `space`."""
+"""The admission policy's checks of `tune.space`, in CEL."""
 
 import json
 from collections.abc import Iterator
 
-from disttrain.job.metric_names import METRIC_KINDS
 from disttrain.job.search_space import SEARCHABLE
 from disttrain.job.tune import RANGE_OR_LIST, NumberRange
 from disttrain.job.xgboost_params import ALIASES
-
-UNKNOWN_METRIC = f"tune.metric must be one of {', '.join(METRIC_KINDS)}"
-IS_KNOWN_METRIC = f"self.tune.metric.matches('^({'|'.join(METRIC_KINDS)})(@[0-9.]+)?-?$')"
 
 _SPEC = "dyn(object.spec)"
 _SPACE = f"dyn({_SPEC}.tune).space"
