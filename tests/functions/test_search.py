@@ -33,6 +33,16 @@ def main(job):
     job.report(miss=(job.params["x"] - GOAL) ** 2 + 0 * job.params["n"], draw=torch.rand(1))
     return torch.nn.Linear(job.params["n"], 1)
 """
+SECOND_IS_BEST = """
+def main(job):
+    if job.trial:
+        job.report(gain=job.trial)
+    elif saved := job.load_checkpoint():
+        assert saved == {"max_depth": job.params["max_depth"]}
+    else:
+        job.save_checkpoint(max_depth=job.params["max_depth"])
+        raise RuntimeError("after the checkpoint")
+"""
 
 
 def test_each_fold_is_a_call_and_only_the_last_call_publishes(tmp_path):
@@ -94,3 +104,18 @@ def test_a_search_that_has_failed_is_tried_again(network, tmp_path):
     (tmp_path / "words").touch()
     run_job(network)
     assert [trial["state"] for trial in manifest(network["output"])["trials"]] == ["complete"] * 2
+
+
+def test_another_winner_does_not_resume_the_checkpoint_of_the_last(tmp_path):
+    (tmp_path / "train.py").write_text(SECOND_IS_BEST)
+    tune = {"trials": 1, "metric": "gain", "goal": "maximize", "space": {"max_depth": [1, 2]}}
+    task = {"function": f"{tmp_path}/train.py:main"}
+    data = {"train": saved(people(20), tmp_path / "t.parquet")}
+    spec = {"replicas": 1, "data": data, "xgboost": task, "tune": tune, "output": tmp_path / "out"}
+    with Attempt(spec) as attempt:
+        assert "after the checkpoint" in attempt.start().wait()[0].message
+    tune["trials"] = 2
+    with Attempt(spec) as attempt:
+        assert "after the checkpoint" in attempt.start().wait()[0].message
+        assert "Going on from 1" in attempt.log()
+    assert "Resuming from a checkpoint" in run_job(spec)

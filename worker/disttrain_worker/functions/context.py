@@ -95,6 +95,7 @@ class JobContext(ABC):
         self.epochs: int = self.rounds
         self.trial: int | None = call.trial
         self._runtime = runtime
+        # More trials keep the spec's fingerprint, but may find another winner.
         self._tuned = [json.dumps(task.params, sort_keys=True)] if spec.tune else []
         self._function, self._tables, self._call_check = call.function, call.tables, call.check
         self._parent = read_parent(runtime)

@@ -108,8 +108,7 @@ class XGBoostContext(JobContext):
 
     @cached_property
     def _fingerprint(self) -> str:
-        fingerprint = self._runtime.inputs.fingerprint(self._function.digest)
-        return " ".join([fingerprint, *checkpoint_marks(self._max_bin)])
+        return " ".join([super()._fingerprint, *checkpoint_marks(self._max_bin)])
 
     @property
     def _max_bin(self) -> int:
