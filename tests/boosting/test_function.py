@@ -117,13 +117,15 @@ def test_mistakes_about_the_function_are_named(tmp_path):
         assert words in refusal(spec | {"xgboost": {"function": reference}})
 
 
-def test_xgboost_train_takes_the_validation_matrix(tmp_path):
+def test_xgboost_train_takes_the_held_out_matrices(tmp_path):
     code = """
         def main(job):
-            held, train = (job.dataset(name).to_dmatrix() for name in ("validation", "train"))
-            return xgboost.train({}, train, 3, evals=[(held, "validation")])
+            names = ("validation", "train", "test")
+            held, train, test = (job.dataset(name).to_dmatrix() for name in names)
+            return xgboost.train({}, train, 3, evals=[(test, "test"), (held, "validation")])
     """
-    spec = function_job(tmp_path, code, label="amount", features=FEATURES, validationFraction=0.2)
+    fractions = {"validationFraction": 0.2, "testFraction": 0.2}
+    spec = function_job(tmp_path, code, label="amount", features=FEATURES, **fractions)
     assert trained(spec)[1]["rounds"] == 3
 
 

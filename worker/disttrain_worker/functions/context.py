@@ -106,7 +106,7 @@ class JobContext(ABC):
         self._published = list(self._MODEL_FILES)
 
     def dataset(self, name: str = "train") -> Dataset:
-        """This rank's rows of `train` or `validation`."""
+        """This rank's rows of `train`, `validation` or `test`."""
         if self.trial and name == "test":
             raise SpecError("a trial gets no test rows; ask for them only if job.trial is None")
         if self._tables is None or name not in self._tables.shards:

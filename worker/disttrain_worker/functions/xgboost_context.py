@@ -138,7 +138,8 @@ class XGBoostContext(JobContext):
         if name == "train":
             self._matrices[name].clear()
         self._matrices[name].add(matrix)
-        for trained_on, held_out in product(self._matrices["train"], self._matrices["validation"]):
+        others = [*self._matrices["validation"], *self._matrices["test"]]
+        for trained_on, held_out in product(self._matrices["train"], others):
             if sources[held_out].signature == sources[trained_on].signature:
                 held_out.ref = weakref.ref(trained_on)
         return matrix
