@@ -144,6 +144,14 @@ def test_a_new_category_is_learnt_and_stock_xgboost_finds_it(tmp_path):
     )
 
 
+def test_the_later_table_may_spell_its_columns_otherwise(tmp_path, january):
+    task = {"from": january, "rounds": 2}
+    alike = manifest(train(tmp_path, month(2), "alike", task))
+    upper = manifest(train(tmp_path, month(2).rename(columns=str.upper), "upper", task))
+    assert upper["metrics"] == alike["metrics"]
+    assert upper["columns"][1:] == alike["columns"][1:]
+
+
 def test_without_rounds_it_finds_its_length_alike_on_any_ranks(tmp_path, january):
     task = {"from": january, "params": {"subsample": 0.8, "colsample_bynode": 0.7}}
     alone = train(tmp_path, month(2), "alone", task)

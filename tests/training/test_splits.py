@@ -204,6 +204,13 @@ def test_a_group_is_the_same_however_it_is_spelt(tmp_path):
     assert roles(tmp_path / "csv").equals(roles(tmp_path / "parquet"))
 
 
+def test_a_given_table_may_spell_the_splits_column_otherwise(table, tmp_path):
+    test = saved(FRAME.rename(columns=str.upper), tmp_path / "test.parquet")
+    data = {"label": "bought", "features": FEATURES, "split": {"group": "customer"}, "test": test}
+    _, about = trained(job(table, tmp_path / "o", replicas=1, validationFraction=0.2, **data))
+    assert about["intervals"]["test"]["unit"] == "group"
+
+
 def test_constraints_cannot_count_features_that_a_split_moves():
     spec = job("t", "out", params={"monotone_constraints": [0, -1]}, split={"time": "at"})
     with pytest.raises(ValueError, match="must name them"):

@@ -273,8 +273,13 @@ def match_columns(wanted: Sequence[str], present: Sequence[str]) -> list[str]:
     return [match for match in found if match is not None]
 
 
+def columns_of(features: Sequence[Feature], schema: pa.Schema) -> list[str]:
+    """Each feature's column, as this table spells it."""
+    return match_columns([feature.column for feature in features], schema.names)
+
+
 def encode_batches(features: Sequence[Feature], table: Batched) -> Iterator[Block]:
-    columns = match_columns([feature.column for feature in features], table.schema.names)
+    columns = columns_of(features, table.schema)
     row = 0
     for batch in table.iter_batches(columns):
         yield encode(features, batch.select(columns), table, row)

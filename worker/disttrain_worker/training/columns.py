@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from disttrain_worker.features import values as arrow
-from disttrain_worker.features.encoding import Feature, encode, width_of
+from disttrain_worker.features.encoding import Feature, columns_of, encode, width_of
 from disttrain_worker.features.profile import count_filled
 from disttrain_worker.metrics.evaluation import rounded
 from disttrain_worker.metrics.losses import Array
@@ -85,12 +85,13 @@ def _scan(
 ) -> tuple[list[_Extent], list[pa.RecordBatch]]:
     """This rank's extents, and its sampled rows."""
     chosen = np.ones(shard.range_rows, bool) if shard.chosen is None else shard.chosen
-    sampled_places, names = np.flatnonzero(chosen)[sampled], [f.column for f in features]
+    sampled_places, names = np.flatnonzero(chosen)[sampled], columns_of(features, shard.schema)
     extents, sample, end = [_Extent() for _ in features], [], 0
+    # It reads the held-out rows too, as masking them is quicker than filtering every column.
     for batch in replace(shard, chosen=None).iter_batches(names):
         start, end = end, end + batch.num_rows
-        wanted = chosen[start:end]
-        for feature, extent, values in zip(features, extents, batch.select(names), strict=True):
+        wanted, columns = chosen[start:end], batch.select(names).columns
+        for feature, extent, values in zip(features, extents, columns, strict=True):
             if feature.kind in ("number", "instant"):
                 extent.add(_numbers(values), wanted)
             elif count_filled(values) < len(values):
@@ -126,7 +127,8 @@ def _explains(
     """By column: the most that any of its features explains."""
     block = np.empty((0, width_of(features)), np.float32)
     if sample:
-        rows = pa.concat_batches(sample).select([feature.column for feature in features])
+        rows = pa.concat_batches(sample)
+        rows = rows.select(columns_of(features, rows.schema))
         block = encode(features, rows, data.shards["train"], 0)
     widths = [feature.width for feature in features]
     is_category = np.repeat([feature.kind == "category" for feature in features], widths)

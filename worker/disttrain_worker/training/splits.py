@@ -12,6 +12,7 @@ from disttrain.errors import DataError
 from disttrain.job.data import Split
 from disttrain_worker.features import values as arrow
 from disttrain_worker.features.draws import held_out, other_seed
+from disttrain_worker.features.encoding import match_columns
 from disttrain_worker.features.labels import Target, read_labels
 from disttrain_worker.features.order import nth_least
 from disttrain_worker.metrics.buckets import sortable
@@ -111,7 +112,7 @@ def without(shard: Shard, part: Shard) -> Shard:
 
 def split_keys(shard: Shard, split: Split, seed: int) -> Keys:
     """For each row, a number that orders its time, or that stands for its group at random."""
-    values = shard.column(split.column)
+    values = shard.column(*match_columns([split.column], shard.schema.names))
     with arrow.blaming(split.column, shard):
         empty = np.asarray(values.is_null(nan_is_null=True))
         if arrow.is_text(values.type):
