@@ -85,3 +85,12 @@ def test_a_splits_column_is_no_feature_of_a_loader_without_the_label(tmp_path):
     }
     data |= {"validationFraction": 0.3, "label": "bought", "positiveLabel": "no"}
     run_job(function(f"{FUNCTIONS}:unlabelled", tmp_path / "o", **data))
+
+
+def test_the_model_keeps_its_encoding_if_a_loader_lacks_the_label_or_weight(tmp_path):
+    frame = people(200)[["age", "town", "bought", "amount"]]
+    data = {"train": saved(frame, tmp_path / "t.parquet"), "label": "bought", "weight": "amount"}
+    data["validation"] = saved(frame.drop(columns="amount"), tmp_path / "v.parquet")
+    run_job(function(f"{FUNCTIONS}:with_and_without_label", tmp_path / "o", replicas=1, **data))
+    about = manifest(tmp_path / "o")
+    assert (about["features"], about["classes"]) == (["age", "town"], ["no", "yes"])

@@ -99,6 +99,13 @@ def mistaken(job):
     return None
 
 
+def with_and_without_label(job):
+    train = job.dataset("train")
+    train.ignore(["bought"]).to_torch()
+    job.dataset("validation").to_torch()
+    return torch.nn.Linear(train.to_torch().num_features, 1)
+
+
 def unlabelled(job):
     for name in ("train", "validation"):
         assert job.dataset(name).select(["age", "town"]).to_torch().features == ["age"]

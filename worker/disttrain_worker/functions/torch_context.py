@@ -109,10 +109,8 @@ class TorchContext(JobContext):
                 f"the function returned a {type(model).__name__}, not a torch.nn.Module"
             )
         states.refuse_non_finite(self._runtime, model, _LIKELY_CAUSES, self._unchecked)
-        signatures = list(self._loaders.signatures.values()) if self._loaders else []
-        return export_network(
-            model, Header(signature=signatures[0] if len(signatures) == 1 else None)
-        )
+        signature = self._loaders.common_signature() if self._loaders else None
+        return export_network(model, Header(signature=signature))
 
 
 def _is_of_torch(value: Any) -> bool:

@@ -140,7 +140,7 @@ class Loaders:
         """`earlier` is the encoding of the model that the job continues."""
         self._runtime, self._tables, self._earlier = runtime, tables, earlier
         # What the training rows make of each choice of columns, so that validation rows match.
-        self.signatures: dict[tuple[str, ...], Signature] = {}
+        self._signatures: dict[tuple[str, ...], Signature] = {}
 
     def make(
         self,
@@ -172,9 +172,16 @@ class Loaders:
             loader.signature = signature
         return loader
 
+    def common_signature(self) -> Signature | None:
+        """The model's, if all loaders have the same features. Some may lack the label or weight."""
+        found = sorted(self._signatures.values(), key=lambda each: each.target.column is None)
+        if not found or any(each.features != found[0].features for each in found):
+            return None
+        return found[0].with_distributions(None)  # a parent's tell of other rows and scores
+
     def _signature(self, name: str, shard: Shard) -> Signature:
         tables, columns = self._tables, tuple(sorted(shard.schema.names))
-        if columns not in self.signatures:
+        if columns not in self._signatures:
             train = shard if name == "train" else tables.shards["train"].select(columns)
             train = train.materialize()
             unlabelled = Target(problem=Problem.REGRESSION)
@@ -196,8 +203,8 @@ class Loaders:
                 )
                 signature = tables.signature(tables.learnable(train), unlabelled)
             check_width(signature.features)
-            self.signatures[columns] = signature
-        return self.signatures[columns]
+            self._signatures[columns] = signature
+        return self._signatures[columns]
 
 
 def _as_numbers(signature: Signature, shard: Shard) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
