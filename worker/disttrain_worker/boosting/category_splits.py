@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from disttrain_worker.features.encoding import Feature
+from disttrain_worker.features.encoding import Feature, first_slots
 
 _MANY = 64
 _BY_NODE = (
@@ -22,8 +22,8 @@ _BY_NODE = (
 
 
 def with_short_lists(booster: xgboost.Booster, features: Sequence[Feature]) -> xgboost.Booster:
-    slots = accumulate((feature.width for feature in features), initial=0)
-    counts = {slot: len(f.categories or ()) for slot, f in zip(slots, features, strict=False)}
+    slots = first_slots(features)
+    counts = {slot: len(f.categories or ()) for slot, f in zip(slots, features, strict=True)}
     if max(counts.values()) <= _MANY:
         return booster
 

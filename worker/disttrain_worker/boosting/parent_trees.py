@@ -7,7 +7,6 @@ trees start from those margins, in a Booster of their own, and the two are joine
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ from disttrain_worker.boosting.joining import scale_leaves
 from disttrain_worker.boosting.origin import remove_origin
 from disttrain_worker.boosting.recipe import Recipe, make_recipe
 from disttrain_worker.features.draws import other_seed
-from disttrain_worker.features.encoding import encode_batches
+from disttrain_worker.features.encoding import encode_batches, first_slots
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.sources import Shard
 from disttrain_worker.training.parent import Parent
@@ -175,10 +174,10 @@ class ParentTrees:
 
     def _added_codes(self) -> dict[int, range]:
         """The codes of the new categories, by the index of their feature."""
-        slots = accumulate((feature.width for feature in self._features), initial=0)
+        slots = first_slots(self._features)
         return {
             slot: range(len(old.categories or []), len(new.categories or []))
-            for slot, old, new in zip(slots, self._features, self._signature.features, strict=False)
+            for slot, old, new in zip(slots, self._features, self._signature.features, strict=True)
         }
 
 

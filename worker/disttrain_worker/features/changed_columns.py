@@ -7,7 +7,6 @@ recoded or renumbered would give plausible scores that are wrong.
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from disttrain.errors import DataError
 from disttrain_worker.collectives import Peers
 from disttrain_worker.features import values as arrow
-from disttrain_worker.features.encoding import Block, Feature
+from disttrain_worker.features.encoding import Block, Feature, first_slots
 from disttrain_worker.features.profile import COUNTED_INDICES, Profile, count_filled, count_indices
 from disttrain_worker.features.recoding import MANY_ROWS, SHORT_LIST, Unseen, is_recoded
 from disttrain_worker.features.signature import Signature
@@ -44,8 +43,8 @@ class ChangedColumnCheck:
         # A few rows can show only unseen categories, which became NaN, or shifted sparse indices.
         few = is_whole_table and batch.num_rows < MANY_ROWS and isinstance(block, np.ndarray)
         nans = np.isnan(block).sum(axis=0).tolist() if few else None
-        slots = accumulate((feature.width for feature in self._features), initial=0)
-        for at, (feature, slot) in enumerate(zip(self._features, slots, strict=False)):
+        slots = first_slots(self._features)
+        for at, (feature, slot) in enumerate(zip(self._features, slots, strict=True)):
             if nans and not (feature.categories and nans[slot] > batch.column(at).null_count):
                 continue
             if feature.categories:

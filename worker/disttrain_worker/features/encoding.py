@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import accumulate
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -279,10 +281,18 @@ def columns_of(features: Sequence[Feature], schema: pa.Schema) -> list[str]:
 
 
 def encode_batches(features: Sequence[Feature], table: Batched) -> Iterator[Block]:
+    return map(itemgetter(1), inputs_and_blocks(features, table))
+
+
+def inputs_and_blocks(
+    features: Sequence[Feature], table: Batched
+) -> Iterator[tuple[pa.RecordBatch, Block]]:
+    """Each batch with a column for each feature, and what those become."""
     columns = columns_of(features, table.schema)
     row = 0
     for batch in table.iter_batches(columns):
-        yield encode(features, batch.select(columns), table, row)
+        inputs = batch.select(columns)
+        yield inputs, encode(features, inputs, table, row)
         row += batch.num_rows
 
 
@@ -304,3 +314,8 @@ def encode(
 
 def width_of(features: Sequence[Feature]) -> int:
     return sum(feature.width for feature in features)
+
+
+def first_slots(features: Sequence[Feature]) -> list[int]:
+    """Where each column's features start. A slot is a feature's index among all of a model's."""
+    return list(accumulate((feature.width for feature in features), initial=0))[:-1]

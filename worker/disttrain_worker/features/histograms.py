@@ -4,7 +4,6 @@ Bins are chosen on a sample. Their counts are of all rows, and add up over ranks
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from disttrain.record import Record
 from disttrain_worker.features import values as arrow
-from disttrain_worker.features.encoding import Block, Feature
+from disttrain_worker.features.encoding import Block, Feature, first_slots
 from disttrain_worker.sources.text.numbers import MISSING, NOT_A_VALUE
 
 Values = NDArray[Any]  # of one feature, with NaN for a missing one
@@ -114,7 +113,7 @@ class Distributions(Record):
 
 def located(features: Sequence[Feature], slots: Sequence[int]) -> list[tuple[int, int]]:
     """For each slot, the index of its column, and its place among that column's features."""
-    starts = list(accumulate((feature.width for feature in features), initial=0))
+    starts = first_slots(features)
     columns = (np.searchsorted(starts, slots, side="right") - 1).tolist()
     return [(column, slot - starts[column]) for column, slot in zip(columns, slots, strict=True)]
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from disttrain_worker.features import values as arrow
-from disttrain_worker.features.encoding import Feature, columns_of, encode, width_of
+from disttrain_worker.features.encoding import Feature, columns_of, encode, first_slots, width_of
 from disttrain_worker.features.profile import count_filled
 from disttrain_worker.metrics.evaluation import rounded
 from disttrain_worker.metrics.losses import Array
@@ -43,11 +42,10 @@ class _Extent:
 def describe_columns(data: PreparedTable, gang: Communicator) -> list[Column]:
     """The label, and then each feature. All ranks call this together."""
     features, target, label = data.signature.features, data.target, data.labels["train"].label
-    ends = accumulate(feature.width for feature in features)
     measured = [
         feature
-        for feature, end in zip(features, ends, strict=True)
-        if end <= leaks.MAX_FEATURES and feature.kind != "sparse"
+        for feature, slot in zip(features, first_slots(features), strict=True)
+        if slot + feature.width <= leaks.MAX_FEATURES and feature.kind != "sparse"
     ]
     sampled = leaks.sampled_rows(data, width_of(measured), gang) & bool(measured)
     extents, sample = _scan(data.shards["train"], features, sampled)
@@ -135,7 +133,7 @@ def _explains(
     shares = leaks.explained_shares(block, label, is_category, bool(data.target.classes), gang)
     if shares is None:
         return {}
-    most = np.maximum.reduceat(shares, np.cumsum(widths) - widths).tolist()
+    most = np.maximum.reduceat(shares, first_slots(features)).tolist()
     return {feature.column: share for feature, share in zip(features, most, strict=True)}
 
 

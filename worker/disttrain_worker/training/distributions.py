@@ -1,11 +1,10 @@
 """Counts the training rows and their scores into the histograms that a model carries."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 
 import numpy as np
 
-from disttrain_worker.features.encoding import Block, Feature, encode, match_columns
+from disttrain_worker.features.encoding import Block, Feature, first_slots, inputs_and_blocks
 from disttrain_worker.features.histograms import (
     Distributions,
     Histogram,
@@ -43,13 +42,9 @@ def survey_distributions(
     """`scores` are this rank's, by table, and rank 0 has the `sample`. All ranks call this."""
     shard, features, target = data.shards["train"], data.signature.features, data.target
     bins = Distributions.model_validate(gang.broadcast(sample and _bins(data, sample).to_dict()))
-    columns = match_columns([feature.column for feature in features], shard.schema.names)
-    counts, start = np.zeros(sum(each.size for each in bins.features), np.int64), 0
-    for batch in shard.iter_batches(columns):
-        inputs = batch.select(columns)
-        block = encode(features, inputs, shard, start)
+    counts = np.zeros(sum(each.size for each in bins.features), np.int64)
+    for inputs, block in inputs_and_blocks(features, shard):
         counts += count_features(bins.features, features, inputs, block)
-        start += batch.num_rows
     of_scores = {}
     for table in ("train", "validation"):
         if table in scores:
@@ -60,7 +55,7 @@ def survey_distributions(
 
 
 def _bins(data: PreparedTable, sample: TrainingSample) -> Distributions:
-    """Without counts."""
+    """The histograms with bins that suit the sample, and no counts yet."""
     features = data.signature.features
     slots = _watched_slots(features, sample.block)
     values = feature_values(features, slots, sample.inputs, sample.block)
@@ -75,13 +70,15 @@ def _bins(data: PreparedTable, sample: TrainingSample) -> Distributions:
 
 
 def _watched_slots(features: Sequence[Feature], sample: Block) -> list[int]:
-    """All, but of a long list some at even steps, and of a sparse column the commonest."""
+    """The slots that get a histogram.
+
+    A long list gets only a few, at even steps, and a sparse column its commonest indices.
+    """
     if not isinstance(sample, np.ndarray):
         indices, counts = np.unique(sample.indices, return_counts=True)
         return sorted(indices[np.argsort(-counts, kind="stable")[:_MOST_PARTS]].tolist())
-    starts = accumulate((feature.width for feature in features), initial=0)
     return [
         slot
-        for feature, start in zip(features, starts, strict=False)
+        for feature, start in zip(features, first_slots(features), strict=True)
         for slot in range(start, start + feature.width, -(-feature.width // _MOST_PARTS))
     ]

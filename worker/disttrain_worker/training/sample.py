@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from disttrain_worker.features.draws import other_seed, uniform
-from disttrain_worker.features.encoding import Block, encode, match_columns, width_of
+from disttrain_worker.features.encoding import Block, columns_of, encode, width_of
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.training.prepare import PreparedTable
 from disttrain_worker.training.scorer import Scores
@@ -33,7 +33,7 @@ class TrainingSample:
         share = np.clip(_CELLS / width, *_ROWS) / gang.sum_counts([shard.num_rows])[0]
         numbers = shard.sample_ids if shard.queries is None else shard.row_numbers
         draws = uniform(numbers, other_seed(data.splitter.seed, _DRAWS), 0)
-        columns = match_columns([feature.column for feature in features], shard.schema.names)
+        columns = columns_of(features, shard.schema)
         own = shard.filter(chosen := draws < share).select(columns).to_arrow().select(columns)
 
         message = io.BytesIO()

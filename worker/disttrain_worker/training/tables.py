@@ -13,7 +13,7 @@ from disttrain.job import Data
 from disttrain.job.metric_names import Problem
 from disttrain_worker.features import labels
 from disttrain_worker.features.changed_columns import ChangedColumnCheck
-from disttrain_worker.features.encoding import encode, match_columns
+from disttrain_worker.features.encoding import inputs_and_blocks, match_columns
 from disttrain_worker.features.labels import Target
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.features.survey import survey_features
@@ -144,13 +144,9 @@ class Tables:
 
     def check_changed_columns(self, signature: Signature, name: str, shard: Shard) -> None:
         """Refuse a table whose columns have lost the meaning that they have in `signature`."""
-        features, data = signature.features, self.data
-        columns = match_columns([feature.column for feature in features], shard.schema.names)
-        check, start = ChangedColumnCheck(signature), 0
-        for batch in shard.iter_batches(columns):
-            batch = batch.select(columns)
-            check.see(batch, encode(features, batch, shard, start))
-            start += batch.num_rows
+        data, check = self.data, ChangedColumnCheck(signature)
+        for inputs, block in inputs_and_blocks(signature.features, shard):
+            check.see(inputs, block)
         check.finish(
             self.gang, f"data.{name}", data.allow_unseen, "data.allowUnseen", data.categorical
         )
