@@ -35,6 +35,7 @@ class Weighting:
 
     @classmethod
     def exact(cls, shard: Shard, labels: Labels, reducer: Reducer) -> Self:
+        """When ranking, it scales the weights over all ranks and pads them. All ranks call it."""
         given = cls.as_given(shard, labels)
         if labels.query is None:
             return given

@@ -9,7 +9,7 @@ import numpy as np
 from disttrain_worker.features.encoding import Feature
 from disttrain_worker.features.histograms import Histogram
 
-MISSING, OTHERS = "(missing)", "(all others)"
+_MISSING_BIN, _OTHERS_BIN = "(missing)", "(all others)"
 _CALENDAR_NAMES = {
     "hour": [f"{hour:02d}:00" for hour in range(24)],
     "weekday": list(calendar.day_abbr),
@@ -55,9 +55,13 @@ def bin_names(
     histogram: Histogram, categories: Sequence[object], written: Callable[[float], str] = _number
 ) -> list[str]:
     if histogram.codes is not None:
-        return [*(str(categories[c])[:_LONGEST_NAME] for c in histogram.codes), OTHERS, MISSING]
+        return [
+            *(str(categories[c])[:_LONGEST_NAME] for c in histogram.codes),
+            _OTHERS_BIN,
+            _MISSING_BIN,
+        ]
     if not (edges := histogram.edges):
-        return ["(any value)", MISSING]
+        return ["(any value)", _MISSING_BIN]
     spans = [(low, high - bool(histogram.whole)) for low, high in pairwise(edges)]
     inner = [written(a) if a == b else f"{written(a)} to {written(b)}" for a, b in spans]
-    return [f"below {written(edges[0])}", *inner, f"from {written(edges[-1])}", MISSING]
+    return [f"below {written(edges[0])}", *inner, f"from {written(edges[-1])}", _MISSING_BIN]

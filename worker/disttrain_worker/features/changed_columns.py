@@ -22,7 +22,6 @@ from disttrain_worker.features.profile import COUNTED_INDICES, Profile, count_fi
 from disttrain_worker.features.recoding import MANY_ROWS, SHORT_LIST, Unseen, is_recoded
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.sources import find_column
-from disttrain_worker.sources.text.numbers import MISSING, NOT_A_VALUE
 
 log = logging.getLogger(__name__)
 
@@ -114,8 +113,7 @@ class _ColumnTally:
         self._counts.update({code: counts.item(code) for code in self._common})
         if missing > values.null_count:
             names = pc.utf8_trim_whitespace(arrow.names(values.filter(lost)))
-            gaps = pc.is_in(names, value_set=pa.array([None, *MISSING, *NOT_A_VALUE], pa.string()))
-            names = names.filter(pc.invert(gaps))
+            names = names.filter(pc.invert(arrow.look_missing(names)))
             self.add(len(names), [], len(names), names.unique().sort()[:_KEPT_NAMES].to_pylist())
 
     def to_json(self) -> list[Any]:

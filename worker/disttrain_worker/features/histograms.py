@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from disttrain.record import Record
 from disttrain_worker.features import values as arrow
 from disttrain_worker.features.encoding import Block, Feature, first_slots
-from disttrain_worker.sources.text.numbers import MISSING, NOT_A_VALUE
 
 Values = NDArray[Any]  # of one feature, with NaN for a missing one
 
@@ -23,7 +22,6 @@ _SHARES = np.arange(1, 10) / 10
 _MOST_CODES = 20
 _RARE_SHARE, _FEW_ROWS = 0.01, 5  # a category below either is among the others
 _MARGIN = 1e-3  # of the sample's range, between its ends and the outer edges
-_WHOLE_IN_FLOAT32 = 2**24
 _UNSEEN = -1
 
 
@@ -51,7 +49,7 @@ class Histogram(Record):
         nearest = np.abs(shares - _SHARES[:, None]).argmin(axis=1) if len(shares) else ()
         gaps = sorted(set(nearest))
         inner = _round_between(distinct[:-1][gaps], distinct[1:][gaps])
-        if may_be_whole and not (distinct % 1).any() and max(-low, high) < _WHOLE_IN_FLOAT32:
+        if may_be_whole and not (distinct % 1).any() and max(-low, high) < arrow.WHOLE_IN_FLOAT32:
             return cls(edges=[low, *np.ceil(inner), high + 1], whole=True)
         margin = _MARGIN * (high - low or abs(high) or 1)
         ends = _round_between(np.array([low - margin, high]), np.array([low, high + margin]))
@@ -162,9 +160,8 @@ def _codes(feature: Feature, values: pa.Array, codes: Values) -> Values:
         codes = np.where(np.isin(codes, feature.gap_codes), np.float32("nan"), codes)
     if np.count_nonzero(lost) > values.null_count:
         names = pc.utf8_trim_whitespace(arrow.names(values.filter(lost)))
-        gaps = pc.is_in(names, value_set=pa.array([None, *MISSING, *NOT_A_VALUE], pa.string()))
         codes = codes.copy()
-        codes[lost] = np.where(gaps, np.nan, _UNSEEN)
+        codes[lost] = np.where(arrow.look_missing(names), np.nan, _UNSEEN)
     return codes
 
 

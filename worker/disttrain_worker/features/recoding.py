@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from disttrain_worker.features.vocabulary import is_number
+from disttrain_worker.features.vocabulary import looks_numeric
 
 MANY_ROWS = 50  # fewer may lack a value, or hold only new ones, by chance
 _FEW_ROWS = 10  # enough to show that every name of a short list is new
@@ -33,7 +33,7 @@ def is_recoded(unseen: Unseen, categories: Sequence[str], vanished: Sequence[flo
     `vanished` has the share in training of each common category that the column now lacks.
     """
     share, names = unseen.count / unseen.among, unseen.names
-    if share == 1 and all(map(is_number, names)) and not any(map(_has_digit, categories)):
+    if share == 1 and all(map(looks_numeric, names)) and not any(map(_has_digit, categories)):
         return True  # codes in place of words, which one row can show
     if _are_more_ids(names, categories) or _are_later_periods(names, categories, share):
         return False

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from disttrain.record import Record
 from disttrain_worker.features.exact import Exact, difference, from_plain, to_plain
+from disttrain_worker.features.values import WHOLE_IN_FLOAT32
 from disttrain_worker.runtime.communicator import Communicator
 
 SAMPLE_SIZE = 1024
@@ -25,7 +26,6 @@ _CHANCE_AMONG_WHOLE, _CHANCE_AMONG_FRACTIONS = 1 / 256, 1 / 16
 _NOISE = 1e-14  # fractions that differ by less, relatively, are one value: 0.1 + 0.2 is 0.3
 # Boosting adds many small steps to a label's mean, so its spread needs room in the last bits.
 _LEAST_LABEL_SPREAD = 2.0**-13  # of its size
-_WHOLE_IN_FLOAT32 = 2**24
 _COMMON, _FEW_ROWS = 1 / 256, 4  # a value with such a share of the rows gets a bin of its own
 
 # Gives this rank's values, in pieces, each with the number of its column.
@@ -157,7 +157,7 @@ def _frequent_large(values: Exact) -> list[int | float]:
 
     A value that is common in the whole column is common in at least one piece.
     """
-    large, counts = np.unique(values[np.abs(values) >= _WHOLE_IN_FLOAT32], return_counts=True)
+    large, counts = np.unique(values[np.abs(values) >= WHOLE_IN_FLOAT32], return_counts=True)
     return to_plain(large[counts >= _COMMON * len(values)])
 
 

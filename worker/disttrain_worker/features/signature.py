@@ -43,6 +43,10 @@ class Signature(Record):
         version = 4 if target.quantiles else 3 if is_third else 2 if changed.rescaled else 1
         return changed.model_copy(update={"format_version": version})
 
+    def without_threshold(self) -> Self:
+        """For a model that is trained further: the threshold was chosen for other probabilities."""
+        return self.with_target(self.target.model_copy(update={"threshold": None}))
+
     def with_distributions(self, distributions: Distributions | None) -> Self:
         return self.model_copy(update={"distributions": distributions})
 

@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from disttrain.errors import DataError
-from disttrain_worker.sources.text.numbers import MISSING
+from disttrain_worker.sources.text.numbers import MISSING, NOT_A_VALUE
 
 WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})(?:\.0+)?$"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _ZONE = r"(Z|:\d\d[+-][\d:]+)$"
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+WHOLE_IN_FLOAT32 = 2**24  # it holds every whole number up to this one
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -167,6 +168,14 @@ def names(values: pa.Array) -> pa.Array:
 def is_gap(category: str) -> bool:
     """Whether the text stands for a missing value, as an empty text or `?` does in a CSV file."""
     return category.strip() in MISSING
+
+
+def look_missing(trimmed: pa.Array) -> pa.Array:
+    """Which of these names are null, a gap, or a word such as `NA`.
+
+    Such a word may be a category too, so ask only about names that training has not seen.
+    """
+    return pc.is_in(trimmed, value_set=pa.array([None, *MISSING, *NOT_A_VALUE], pa.string()))
 
 
 def spelling_key(name: str) -> str:

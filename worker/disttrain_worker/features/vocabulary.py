@@ -66,7 +66,7 @@ def categories_of(column: str, counts: Counter[str], *, declared: bool) -> list[
     fix = "add it to data.categorical if these really are categories"
     if len(counts) > FEW:
         if mostly_numbers(counts):
-            words = [name for name in counts if not is_number(name)]
+            words = [name for name in counts if not looks_numeric(name)]
             stray = f", but also {sorted(words)[:3]}" if words else ""
             raise UnusableColumnError(
                 f"column {column!r} holds numbers or dates stored as text{stray}; convert it,"
@@ -80,12 +80,12 @@ def categories_of(column: str, counts: Counter[str], *, declared: bool) -> list[
     return sorted(counts)
 
 
-def is_number(name: str) -> bool:
+def looks_numeric(name: str) -> bool:
     return bool(_NUMBER.fullmatch(name))
 
 
 def mostly_numbers(names: Collection[str]) -> bool:
-    return sum(not is_number(name) for name in names) <= len(names) // 10
+    return sum(not looks_numeric(name) for name in names) <= len(names) // 10
 
 
 def whole_numbers(names: Iterable[str]) -> list[int] | None:

@@ -192,9 +192,8 @@ class Loaders:
                     target = tables.in_own_roles(earlier.target)
                 elif is_labelled:
                     target = tables.survey(train, None).target
-                # A threshold was chosen for other probabilities.
-                target = target.model_copy(update={"threshold": None})
-                signature = tables.encoded_like(earlier.with_target(target), train)
+                inherited = earlier.with_target(target).without_threshold()
+                signature = tables.encoded_like(inherited, train)
             elif is_labelled:
                 signature = tables.survey(train, None)
             else:

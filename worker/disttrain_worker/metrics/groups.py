@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disttrain_worker.collectives import Reducer
-from disttrain_worker.metrics.buckets import sortable, unsortable
+from disttrain_worker.metrics.buckets import MAX_PIECES, sortable, unsortable
 
 Integers = NDArray[np.int64]
 
-_PIECES = 64  # that a range is split into in one exchange
 _VALUE_BITS = 32  # of a key; those above hold the group
 _WEIGHT_BITS = 47  # of the total weight, so that float64 holds any part of it with bits to spare
 _NO_KEY = np.iinfo(np.int64).min
@@ -114,7 +113,7 @@ class _SortedGroups:
         low, high = self._span(at, at + (own > 0))
         while len(open_ := np.flatnonzero(low < high)):
             start, length = low[open_, None], (high - low + 1)[open_, None]
-            edges = start + length * np.arange(_PIECES + 1) // _PIECES
+            edges = start + length * np.arange(MAX_PIECES + 1) // MAX_PIECES
             rows = np.searchsorted(self.keys, edges)
             reached = self.reducer.sum(self.running[rows[:, 1:-1]] - before[open_, None])
             piece, each = (reached <= places[open_, None]).sum(axis=1), np.arange(len(open_))

@@ -12,9 +12,14 @@ def median(scores: Array, levels: Sequence[float]) -> Array:
 
     Without the level 0.5, it is interpolated between the nearest on either side, or is the nearest.
     """
-    place = float(np.interp(0.5, levels, range(len(levels))))
+    place = median_place(levels)
     below, part = scores[:, int(place)], place % 1
     return below + part * (scores[:, int(place) + 1] - below) if part else below
+
+
+def median_place(levels: Sequence[float]) -> float:
+    """The median's index among the levels, with a fraction if it lies between two."""
+    return float(np.interp(0.5, levels, range(len(levels))))
 
 
 def interval_terms(kind: str, label: Array, scores: Array, levels: Sequence[float]) -> Array:

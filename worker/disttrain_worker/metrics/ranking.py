@@ -1,13 +1,9 @@
 """Metrics that are a mean over queries, as XGBoost defines them. Tied scores keep row order."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from disttrain_worker.metrics.buckets import sortable
-
-Array = NDArray[Any]
+from disttrain_worker.metrics.losses import Array
 
 
 def query_values(name: str, top: float, gain: Array, score: Array, query: Array) -> Array:

@@ -11,6 +11,7 @@ from disttrain.errors import SpecError
 from disttrain.job.metric_names import written_level
 from disttrain_worker.features.encoding import Block
 from disttrain_worker.features.labels import Target
+from disttrain_worker.metrics.quantiles import median_place
 
 # A row for each row of the table; a column for each of the model's columns, and then the baseline.
 Contributions = NDArray[np.float64]
@@ -73,7 +74,7 @@ class Explainer:
 
     def _of_quantile(self, block: Block, levels: list[float], index: int | None) -> Contributions:
         """As in a prediction, quantiles that cross are put in order, and a median interpolated."""
-        place = float(np.interp(0.5, levels, range(len(levels)))) if index is None else index
+        place = median_place(levels) if index is None else index
         order = self.margins(block).argsort(axis=1, kind="stable")
         found = self._of_each(block, order[:, int(place)])
         if part := place % 1:

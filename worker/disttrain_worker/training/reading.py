@@ -84,6 +84,12 @@ def side_columns(data: Data) -> list[str]:
     return [*data.segments, *([data.split.column] if data.split else [])]
 
 
+def is_unasked(data: Data, column: str) -> bool:
+    """Whether `data.ignore` or `data.features` leaves that column out."""
+    is_unlisted = data.features and not find_column(data.features, column)
+    return bool(find_column(data.ignore, column) or is_unlisted)
+
+
 def _choose_rows(
     runtime: Runtime, data: Data, listings: dict[str, Listing]
 ) -> dict[str, ChosenRows]:
@@ -121,12 +127,7 @@ def _open_train(
 
 def _with_text_read(train: Shard, listing: Listing, data: Data, gang: Communicator) -> Shard:
     """Numbers and dates that are stored as text, in the columns that a model learns from."""
-    unused = [
-        name
-        for name in data.segments
-        if find_column(data.ignore, name)
-        or (data.features and not find_column(data.features, name))
-    ]
+    unused = [name for name in data.segments if is_unasked(data, name)]
     others = filter(None, [data.weight, data.group, data.split.group if data.split else None])
     return with_inferred_types(
         train,

@@ -22,7 +22,7 @@ from disttrain_worker.metrics import Labels
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.sources import Shard, find_column
-from disttrain_worker.training.reading import read_tables, roles_of, side_columns
+from disttrain_worker.training.reading import is_unasked, read_tables, roles_of, side_columns
 from disttrain_worker.training.splits import Splitter
 
 log = logging.getLogger(__name__)
@@ -88,15 +88,7 @@ class Tables:
         """Those that were read only to choose rows or to report on them."""
         data, names = self.data, self.whole.schema.names
         side = {find_column(names, name) for name in side_columns(data)} - {*roles_of(data)}
-        return [
-            name
-            for name in names
-            if name in side
-            and (
-                find_column(data.ignore, name)
-                or (data.features and not find_column(data.features, name))
-            )
-        ]
+        return [name for name in names if name in side and is_unasked(data, name)]
 
     def learnable(self, shard: Shard, others: Sequence[str] = ()) -> Shard:
         """Without `others`, and without the columns that are no features and have no role."""

@@ -94,9 +94,8 @@ class Observer:
         if source:
             signature = _signature(booster, matrix, earlier, source)
             unsign(booster)
-        if signature and signature.target.threshold is not None:  # chosen for other probabilities
-            target = signature.target.model_copy(update={"threshold": None})
-            signature = signature.with_target(target)
+        if signature and signature.target.threshold is not None:
+            signature = signature.without_threshold()
         objection = earlier.objection if earlier and earlier.objection else objection
         digest = source.digest if source else None
         is_resumed = earlier and earlier.source == digest

@@ -126,8 +126,7 @@ class Study:
     def _told(self, trial: Trial) -> str:
         if trial.state == "complete":
             return f"{self.plan.metric} {self.plan.sign * trial.loss:.5g}"
-        error = next(filter(None, (result.error for result in trial.fitted)), None)
-        return f"failed: {error}" if error else "pruned"
+        return f"failed: {trial.error}" if trial.error else "pruned"
 
     def _report(self) -> None:
         plan, best = self.plan, completed(self.trials)[:1]
@@ -158,7 +157,7 @@ class Study:
         if self._code and not self._code.has_helpers(saved["helpers"]):
             return
         trials = list(map(Trial.model_validate, saved["trials"]))
-        has_failures = any(result.error for trial in trials for result in trial.fitted)
+        has_failures = any(trial.error for trial in trials)
         if has_failures and not completed(trials):  # their cause may have been mended since
             return
         self.trials, self.arrays, self._helpers = trials, decode(envelope.files), saved["helpers"]

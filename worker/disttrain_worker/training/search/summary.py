@@ -15,7 +15,7 @@ from disttrain_worker.training.search.trials import Trial, completed, ranked
 def winner_of(trials: Sequence[Trial]) -> Trial:
     if best := completed(trials):
         return best[0]
-    error = next(result.error for trial in trials for result in trial.fitted if result.error)
+    error = next(trial.error for trial in trials if trial.error)
     raise DataError(error if len(trials) == 1 else f"no trial succeeded; the first failed: {error}")
 
 
@@ -54,7 +54,7 @@ def _entry(trial: Trial, trials: Sequence[Trial], plan: SearchPlan) -> TrialEntr
     ended = [result for result in own.fitted if result.loss is not None]
     fields: dict[str, Any] = {
         "folds": [TrialFold(metrics=result.metrics, rounds=result.rounds) for result in ended],
-        "error": next(filter(None, (result.error for result in own.fitted)), None),
+        "error": own.error,
         "repeats": None if trial.repeats is None else trial.repeats + 1,
     }
     if own.state == "complete":

@@ -50,7 +50,7 @@ class Trial(Record):
             return "repeated"
         if self.folds_to_fit:
             return "running"
-        if any(result.error for result in self.fitted):
+        if self.error:
             return "failed"
         is_whole = all(result and result.loss is not None for result in self.results)
         return "complete" if is_whole else "pruned"
@@ -58,6 +58,11 @@ class Trial(Record):
     @property
     def fitted(self) -> list[FoldResult]:
         return [result for result in self.results if result]
+
+    @property
+    def error(self) -> str | None:
+        """That of its first fold that has failed."""
+        return next((result.error for result in self.fitted if result.error), None)
 
     @property
     def folds_to_fit(self) -> list[int]:
