@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from disttrain_worker.boosting.blending import Predictor
 from disttrain_worker.boosting.joining import joined, taken_apart
 from disttrain_worker.boosting.leaves import Columns, gradients, splits_of
-from disttrain_worker.boosting.recipe import Recipe
+from disttrain_worker.boosting.recipe import DEFAULT_ETA, Recipe
 from disttrain_worker.boosting.weighting import Weighting
 from disttrain_worker.collectives import Reducer
 from disttrain_worker.features.draws import stream_seed
 
-_DEFAULT_ETA = 0.3
 _LEAST_HESSIAN = 1e-16
 DART_PARAMS = {"rate_drop", "skip_drop", "one_drop", "sample_type", "normalize_type"}
 
@@ -107,7 +106,7 @@ class _JoinedTrees(Ensemble, ABC):
         self._outputs = len(recipe.levels) if recipe.has_quantile_leaves else classes
         super().__post_init__(saved)
         self._size: int = self._params.get("num_parallel_tree", 1)
-        self._eta: float = self._params.get("eta", _DEFAULT_ETA) / self._size
+        self._eta: float = self._params.get("eta", DEFAULT_ETA) / self._size
         self._is_dart = self._params.get("booster") == "dart"
         self._outline, self._trees = taken_apart(self._booster)
         self._booster = self._booster if saved else self._joined([])

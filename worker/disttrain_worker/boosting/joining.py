@@ -8,6 +8,13 @@ import numpy as np
 import xgboost
 
 
+def forest_of(document: dict[str, Any]) -> dict[str, Any]:
+    """The part of a model's JSON that holds its trees. Dart may keep it a level deeper."""
+    booster = document["learner"]["gradient_booster"]
+    forest: dict[str, Any] = booster.get("gbtree", booster)["model"]
+    return forest
+
+
 def taken_apart(booster: xgboost.Booster, scale: float = 1) -> tuple[str, list[str]]:
     """The model without its trees, and each tree without its id. As text, they stay small.
 
@@ -53,10 +60,10 @@ def empty_tree(features: int) -> str:
 def joined(outline: str, trees: Sequence[str], parallel: int, classes: int) -> bytearray:
     """A model file. `trees` go by round, then by class, with `parallel` trees for each."""
     document = json.loads(outline)
-    forest = document["learner"]["gradient_booster"]
-    if "weight_drop" in forest:
-        forest["weight_drop"] = forest["weight_drop"][: len(trees)]
-    forest.get("gbtree", forest)["model"] |= {
+    booster, forest = document["learner"]["gradient_booster"], forest_of(document)
+    if "weight_drop" in booster:
+        booster["weight_drop"] = booster["weight_drop"][: len(trees)]
+    forest |= {
         "gbtree_model_param": {"num_parallel_tree": str(parallel), "num_trees": str(len(trees))},
         "iteration_indptr": list(range(0, len(trees) + 1, parallel * classes)),
         "tree_info": [index // parallel % classes for index in range(len(trees))],

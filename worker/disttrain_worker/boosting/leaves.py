@@ -12,6 +12,7 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
+from disttrain_worker.boosting.joining import forest_of
 from disttrain_worker.boosting.recipe import Recipe
 from disttrain_worker.collectives import Reducer
 from disttrain_worker.metrics.groups import group_quantiles
@@ -91,7 +92,7 @@ class Splits:
 
 
 def splits_of(booster: xgboost.Booster) -> Splits:
-    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    trees = forest_of(json.loads(booster.save_raw("json")))["trees"]
     for tree in trees:
         del tree["id"]
     return Splits(booster, trees)

@@ -12,6 +12,7 @@ import joblib
 import numpy as np
 import xgboost
 
+from disttrain_worker.boosting.joining import forest_of
 from disttrain_worker.boosting.matrices import feature_types
 from disttrain_worker.boosting.origin import add_origin, remove_origin
 from disttrain_worker.features.encoding import Feature
@@ -41,12 +42,12 @@ def feature_names(features: Sequence[Feature], *, marked: bool = False) -> list[
 
 
 def signed(booster: xgboost.Booster, signature: Signature) -> xgboost.Booster:
+    """A copy with the signature, the names of features and categories, and the label's origin."""
     features = signature.features
     model = booster.save_raw("ubj")
     if types := feature_types(features):
         document = json.loads(booster.save_raw("json"))
-        trees = document["learner"]["gradient_booster"]
-        trees.get("gbtree", trees)["model"]["cats"] = _stock_categories(features)
+        forest_of(document)["cats"] = _stock_categories(features)
         model = bytearray(json.dumps(document, ensure_ascii=False).encode())
     booster = xgboost.Booster(model_file=model)
     booster.feature_names = feature_names(features, marked=True)
@@ -63,8 +64,7 @@ def unsign(booster: xgboost.Booster) -> None:
         return
     if stored_categories(booster):
         config, document = booster.save_config(), json.loads(booster.save_raw("json"))
-        trees = document["learner"]["gradient_booster"]
-        trees.get("gbtree", trees)["model"]["cats"] = _NO_CATEGORIES
+        forest_of(document)["cats"] = _NO_CATEGORIES
         booster.load_model(bytearray(json.dumps(document, ensure_ascii=False).encode()))
         booster.load_config(config)
     parsed = Signature.parse(signature)
@@ -127,8 +127,7 @@ def _first_rounds(booster: xgboost.Booster, rounds: int) -> xgboost.Booster:
     if not stored_categories(booster):
         return booster[:rounds]
     whole, first = (json.loads(each.save_raw("json")) for each in (booster, booster[:rounds]))
-    source, target = (each["learner"]["gradient_booster"] for each in (whole, first))
-    target.get("gbtree", target)["model"]["cats"] = source.get("gbtree", source)["model"]["cats"]
+    forest_of(first)["cats"] = forest_of(whole)["cats"]
     return xgboost.Booster(model_file=bytearray(json.dumps(first, ensure_ascii=False).encode()))
 
 
@@ -136,8 +135,8 @@ def stored_categories(booster: xgboost.Booster) -> list[dict[str, Any]]:
     """The names that XGBoost took from a frame, for each feature; or nothing."""
     if "c" not in (booster.feature_types or []):
         return []
-    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-    return list(trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", []))
+    forest = forest_of(json.loads(booster.save_raw("json")))
+    return list(forest.get("cats", {}).get("enc", []))
 
 
 def _stock_categories(features: Sequence[Feature]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ OF_DISTANCES = (
 _TRAINED_START = "disttrain_base_score"
 
 
-def check_objective(params: Mapping[str, Any], target: Target) -> None:
+def check_origin(params: Mapping[str, Any], target: Target) -> None:
     if target.origin is not None and params.get("objective") not in OF_DISTANCES:
         raise DataError(
             f"the label {target.column!r} varies too little around {target.origin:,.10g} for"
@@ -32,7 +32,7 @@ def check_objective(params: Mapping[str, Any], target: Target) -> None:
 
 def params_from_origin(params: Mapping[str, Any], target: Target) -> dict[str, Any]:
     """The parameters to override when labels are learnt less their origin: `base_score`."""
-    check_objective(params, target)
+    check_origin(params, target)
     if target.origin is None or "base_score" not in params:
         return {}
     return {"base_score": params["base_score"] - target.origin}

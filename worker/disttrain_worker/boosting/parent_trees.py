@@ -26,7 +26,7 @@ from disttrain.job.xgboost_params import (
     checked_params,
 )
 from disttrain_worker.boosting.ensembles import DART_PARAMS
-from disttrain_worker.boosting.joining import scale_leaves
+from disttrain_worker.boosting.joining import forest_of, scale_leaves
 from disttrain_worker.boosting.origin import remove_origin
 from disttrain_worker.boosting.recipe import Recipe, make_recipe
 from disttrain_worker.features.draws import other_seed
@@ -124,10 +124,9 @@ class ParentTrees:
 
     def followed_by(self, booster: xgboost.Booster) -> xgboost.Booster:
         """One model with the parent's trees, and then those that `booster` has grown from them."""
-        document = json.loads(booster.save_raw("json"))
-        new = document["learner"]["gradient_booster"]
-        old = json.loads(self._booster.save_raw("json"))["learner"]["gradient_booster"]
-        first, then = (forest.get("gbtree", forest)["model"] for forest in (old, new))
+        parent, document = (json.loads(each.save_raw("json")) for each in (self._booster, booster))
+        old, new = (each["learner"]["gradient_booster"] for each in (parent, document))
+        first, then = forest_of(parent), forest_of(document)
         added = self._added_codes()
         for tree in first["trees"]:
             _send_as_missing(tree, added)

@@ -42,6 +42,7 @@ _DEFAULT_METRICS = {
 }
 # The others ignore scale_pos_weight.
 _SCALING_POSITIVES = ("binary:logistic", "reg:logistic", "reg:squarederror", "reg:gamma")
+DEFAULT_ETA, DEFAULT_MAX_BIN = 0.3, 256  # XGBoost's own
 _CLASS_BYTES, _QUANTILE_BYTES = 20, 45  # measured, for each row
 
 
@@ -57,6 +58,10 @@ class Recipe:
         params = self.params | dict(settings)
         subsample, seed = params.pop("subsample", self.subsample), other_seed(self.seed, place)
         return replace(self, params=params, subsample=subsample, seed=seed)
+
+    @property
+    def max_bin(self) -> int:
+        return int(self.params.get("max_bin", DEFAULT_MAX_BIN))
 
     @property
     def draws_inside_xgboost(self) -> bool:
@@ -86,11 +91,11 @@ class Recipe:
 
     @property
     def checkpoint_marks(self) -> list[str]:
-        """Words for the checkpoint's fingerprint, so that a forest without them is not resumed.
+        """Words for the checkpoint's fingerprint, so that one trained another way is not resumed.
 
-        Such a forest holds copies of one tree in each round.
+        An earlier release grew all of a round's trees on one sample, which made them copies.
         """
-        marks = checkpoint_marks(self.params.get("max_bin", 256))
+        marks = checkpoint_marks(self.max_bin)
         return [*marks, "a sample for each tree"] if self.is_sampled_forest else marks
 
 

@@ -14,7 +14,7 @@ from disttrain_worker.boosting.defaults import (
     default_trees,
     mean_weight,
 )
-from disttrain_worker.boosting.recipe import Recipe
+from disttrain_worker.boosting.recipe import DEFAULT_ETA, Recipe
 from disttrain_worker.metrics import evaluator_for
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.training.learner import Member, Schedule, SearchDefaults
@@ -24,9 +24,9 @@ from disttrain_worker.training.prepare import PreparedTable
 _MILESTONES = (3, 6, 12, 24, 48)
 _PATIENCE, _MEASURED_EVERY = 2, 0.4
 _MOST_ROUNDS = 10_000
-_LEAST_ETA, _USUAL_ETA = 1e-3, 0.3
+_LEAST_ETA = 1e-3
 # A blend's members have the same bins and the same start, and one tree each in a round.
-_UNLIKE_IN_NO_BLEND = {"max_bin", "scale_pos_weight", "num_parallel_tree"}
+_SAME_IN_A_BLEND = {"max_bin", "scale_pos_weight", "num_parallel_tree"}
 
 
 def tree_search(runtime: Runtime, data: PreparedTable, task: Recipe) -> SearchDefaults:
@@ -40,7 +40,7 @@ def tree_search(runtime: Runtime, data: PreparedTable, task: Recipe) -> SearchDe
     if not data.finds_length:
         etas = min(1 / section.most_rounds, 0.2), min(30 / section.most_rounds, 0.8)
         if section.early_stopping_rounds:  # then the rounds are only a limit
-            etas = max(etas[0], 0.03), max(etas[1], _USUAL_ETA)
+            etas = max(etas[0], 0.03), max(etas[1], DEFAULT_ETA)
         return replace(usual, space=_space(data, etas, weight))
 
     first = list(map(_settings, default_trees(task, data, weight).members))
@@ -48,7 +48,7 @@ def tree_search(runtime: Runtime, data: PreparedTable, task: Recipe) -> SearchDe
     eta = max(settings["eta"] for settings in first)
     base = first[0] | ({"max_delta_step": 1} if data.target.classes else {})
     is_one_tree = task.params.get("num_parallel_tree", 1) == 1 and not task.has_quantile_leaves
-    blends = is_one_tree and not own_space.keys() & _UNLIKE_IN_NO_BLEND
+    blends = is_one_tree and not own_space.keys() & _SAME_IN_A_BLEND
     return replace(
         usual,
         space=_space(data, (round(0.75 * eta, 4), min(2 * eta, 0.5)), weight),
@@ -75,7 +75,7 @@ def trial_schedule(schedule: Schedule, recipe: Recipe, *, finds_length: bool) ->
 
 
 def _rounds_to(reach: float, recipe: Recipe) -> int:
-    return max(round(reach / max(float(recipe.params.get("eta", _USUAL_ETA)), _LEAST_ETA)), 1)
+    return max(round(reach / max(float(recipe.params.get("eta", DEFAULT_ETA)), _LEAST_ETA)), 1)
 
 
 def _settings(recipe: Recipe) -> Settings:

@@ -23,7 +23,8 @@ from disttrain_worker.boosting.model_files import (
     stored_categories,
     unsign,
 )
-from disttrain_worker.boosting.origin import check_objective
+from disttrain_worker.boosting.origin import check_origin
+from disttrain_worker.boosting.recipe import DEFAULT_MAX_BIN
 from disttrain_worker.boosting.weighting import Weighting
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.functions import saved_values
@@ -112,7 +113,7 @@ class XGBoostContext(JobContext):
 
     @property
     def _max_bin(self) -> int:
-        return int(self.params.get("max_bin", 256))
+        return int(self.params.get("max_bin", DEFAULT_MAX_BIN))
 
     def _matrix(self, name: str, lazy: Shard, like: xgboost.Booster | None) -> xgboost.DMatrix:
         self._call_check(f"job.dataset({name!r}).to_dmatrix")
@@ -126,7 +127,7 @@ class XGBoostContext(JobContext):
         in_memory = binning.fits_in_memory(shard.num_rows, self._runtime.gang)
         matrix = binning.matrix(shard, in_memory=in_memory)
         matrix.feature_names = feature_names(signature.features)
-        check_objective(self.params, signature.target)
+        check_origin(self.params, signature.target)
         labels = labels_of(shard, signature.target)
         labels = replace(labels, label=signature.target.learnt(labels.label))
         Weighting.as_given(shard, labels).attach(matrix)

@@ -134,7 +134,7 @@ class XGBoostLearner(Learner):
 
     def _kept_or_binned(self) -> dict[str, xgboost.DMatrix]:
         """The trials of a search share a fold's matrices."""
-        kept, max_bin = self._data.kept, self._members[0].params.get("max_bin", 256)
+        kept, max_bin = self._data.kept, self._members[0].max_bin
         if kept is None:
             return self._binned(max_bin)
         if kept.get("max_bin") != max_bin:
