@@ -1,10 +1,26 @@
 """Random choices that depend on a row's number in the whole table, never on its rank."""
 
+from enum import IntEnum
+
 import numpy as np
 from numpy.typing import NDArray
 
 _HOLDOUT = -1  # rounds draw from streams 0 and up
 _SEEDS = 2**31  # a job's seed is below this
+
+
+class Purpose(IntEnum):
+    """What a job on a table draws for. Other numbers would spoil jobs that are to be resumed."""
+
+    VALIDATION_ROWS = 0
+    TEST_ROWS = 1
+    CURVE_SAMPLE = 2
+    TRIAL_PARAMS = 3
+    RANDOM_RANKING = 3  # it may share the number, as Optuna has a generator of its own
+    TRIAL_SCORES_SAMPLE = 4
+    LEAK_SAMPLE = 5
+    SEGMENT_SAMPLE = 6
+    TRAINING_SAMPLE = 11
 
 
 def stream_seed(seed: int, stream: int) -> int:

@@ -18,14 +18,13 @@ from disttrain.job.metric_names import (
     parse_metric,
 )
 from disttrain_worker.collectives import Alone
-from disttrain_worker.features.draws import other_seed, uniform
+from disttrain_worker.features.draws import Purpose, other_seed, uniform
 from disttrain_worker.metrics.buckets import quantiles
 from disttrain_worker.metrics.evaluation import COUNTING, Evaluator, Labels, Parts, ScoredRows
 from disttrain_worker.metrics.losses import Array
 from disttrain_worker.metrics.records import Metrics
 from disttrain_worker.training.prepare import Prepared, PreparedTable
 
-_ORDER_DRAWS = 3  # the purpose of this seed
 _EITHER_SIDE = np.array([1 - 1e-12, 1 + 1e-12])  # a median may lie between two rows
 
 
@@ -51,7 +50,7 @@ class Baseline:
             return evaluator.by_part(self._names, labels, data.baseline_scores[table], parts)
         if self._target.problem is Problem.RANKING:
             assert isinstance(data, PreparedTable)
-            seed = other_seed(data.splitter.seed, _ORDER_DRAWS)
+            seed = other_seed(data.splitter.seed, Purpose.RANDOM_RANKING)
             draws = uniform(data.shards[table].row_numbers, seed, 0).astype(np.float32)
             return evaluator.by_part(self._names, labels, draws, parts)
         if self._target.classes:

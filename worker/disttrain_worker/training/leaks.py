@@ -9,7 +9,7 @@ import io
 import numpy as np
 from numpy.typing import NDArray
 
-from disttrain_worker.features.draws import other_seed, uniform
+from disttrain_worker.features.draws import Purpose, other_seed, uniform
 from disttrain_worker.metrics.losses import Array
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.training.prepare import PreparedTable
@@ -21,14 +21,13 @@ _LEAST_ROWS = 40  # on fewer, chance explains too much
 _MAX_CLASSES = 12  # the commonest
 _MAX_IMBALANCE = 4  # so that the rows of a rare class fill bins of their own
 _MAX_BINS, _LEAST_IN_BIN = 100, 5
-_SAMPLE_DRAWS = 5  # the purpose of this seed
 
 
 def sampled_rows(data: PreparedTable, features: int, gang: Communicator) -> NDArray[np.bool_]:
     """Which of this rank's training rows are in the sample. All ranks call this together."""
     wanted = np.clip(_SAMPLE_CELLS / max(features, 1), *_SAMPLE_ROWS)
     shard, classes = data.shards["train"], data.target.classes
-    draws = uniform(shard.row_numbers, other_seed(data.splitter.seed, _SAMPLE_DRAWS), 0)
+    draws = uniform(shard.row_numbers, other_seed(data.splitter.seed, Purpose.LEAK_SAMPLE), 0)
     if not classes:
         return np.asarray(draws < wanted / gang.sum_counts([len(draws)])[0])
     label = data.labels["train"].label.astype(np.intp)

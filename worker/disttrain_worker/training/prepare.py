@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from disttrain.errors import DataError, SpecError
 from disttrain.job.metric_names import Problem
-from disttrain_worker.features.draws import other_seed, uniform
+from disttrain_worker.features.draws import Purpose, other_seed, uniform
 from disttrain_worker.features.labels import Target
 from disttrain_worker.features.numbering import numbering_columns
 from disttrain_worker.features.signature import Signature
@@ -133,7 +133,9 @@ class PreparedTable(Prepared):
         """The same preparation for these rows. With `curve`, a `sample` of them joins them."""
         train, rows = shards["train"], self.rows["train"]
         if curve and "validation" in shards and rows > CURVE_ROWS:
-            draws = uniform(train.sample_ids, other_seed(self.splitter.seed, 2), 0)
+            draws = uniform(
+                train.sample_ids, other_seed(self.splitter.seed, Purpose.CURVE_SAMPLE), 0
+            )
             shards = shards | {"sample": train.filter(draws < CURVE_ROWS / rows)}
         labels = {name: labels_of(shard, self.target) for name, shard in shards.items()}
         if self.splitter.split and len(self.target.classes or []) == 2 and not self.parent:

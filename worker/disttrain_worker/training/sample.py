@@ -7,14 +7,13 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from disttrain_worker.features.draws import other_seed, uniform
+from disttrain_worker.features.draws import Purpose, other_seed, uniform
 from disttrain_worker.features.encoding import Block, columns_of, encode, width_of
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.training.prepare import PreparedTable
 from disttrain_worker.training.scorer import Scores
 
 _CELLS, _ROWS = 500_000, (300, 2000)
-_DRAWS = 11  # the purpose of this seed
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class TrainingSample:
         width = 1 if features[0].kind == "sparse" else width_of(features)
         share = np.clip(_CELLS / width, *_ROWS) / gang.sum_counts([shard.num_rows])[0]
         numbers = shard.sample_ids if shard.queries is None else shard.row_numbers
-        draws = uniform(numbers, other_seed(data.splitter.seed, _DRAWS), 0)
+        draws = uniform(numbers, other_seed(data.splitter.seed, Purpose.TRAINING_SAMPLE), 0)
         columns = columns_of(features, shard.schema)
         own = shard.filter(chosen := draws < share).select(columns).to_arrow().select(columns)
 

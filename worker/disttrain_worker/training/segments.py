@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from disttrain.errors import DataError
 from disttrain_worker.features import values as arrow
-from disttrain_worker.features.draws import other_seed, uniform
+from disttrain_worker.features.draws import Purpose, other_seed, uniform
 from disttrain_worker.features.encoding import match_columns
 from disttrain_worker.features.vocabulary import total_counts
 from disttrain_worker.metrics.evaluation import Parts
@@ -19,7 +19,6 @@ from disttrain_worker.sources import Shard
 
 MAX_SEGMENTS = 30  # the commonest values; then come one part for the others and one for the gaps
 _MAX_COUNTED = 20_000  # among more values than this, a sample of so many rows finds the commonest
-_SAMPLE_DRAWS = 4  # the purpose of this seed
 
 
 def check_segments(columns: Sequence[str], schema: pa.Schema) -> None:
@@ -48,7 +47,7 @@ def divide(shard: Shard, column: str, seed: int, gang: Communicator) -> tuple[li
     counts = _count(names, of_rows, gang, _MAX_COUNTED)
     if counts is None:
         share = _MAX_COUNTED / gang.sum_counts([len(of_rows)])[0]
-        sample = uniform(shard.row_numbers, other_seed(seed, _SAMPLE_DRAWS), 0) < share
+        sample = uniform(shard.row_numbers, other_seed(seed, Purpose.SEGMENT_SAMPLE), 0) < share
         counts = _count(names, of_rows[sample], gang, np.inf) or Counter()
     del counts[""]
     shown = sorted(counts, key=lambda name: (-counts[name], name))[:MAX_SEGMENTS]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from disttrain.errors import DataError
 from disttrain.job.data import Split
 from disttrain_worker.features import values as arrow
-from disttrain_worker.features.draws import held_out, other_seed
+from disttrain_worker.features.draws import Purpose, held_out, other_seed
 from disttrain_worker.features.encoding import match_columns
 from disttrain_worker.features.labels import Target, read_labels
 from disttrain_worker.features.order import nth_least
@@ -48,7 +48,8 @@ class Splitter:
             total = int(self.gang.max(places.max(initial=-1, keepdims=True))[0]) + 1
             if total < 2:
                 return None
-            held = held_out(places, total, fraction, other_seed(self.seed, role == "test"))
+            purpose = Purpose.TEST_ROWS if role == "test" else Purpose.VALIDATION_ROWS
+            held = held_out(places, total, fraction, other_seed(self.seed, purpose))
         return shard.filter(~held), shard.filter(held)
 
     def folds(self, shard: Shard, count: int) -> list[tuple[Shard, Shard]]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disttrain.errors import DataError
-from disttrain_worker.features.draws import other_seed, uniform
+from disttrain_worker.features.draws import Purpose, other_seed, uniform
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.training.learner import Learner, Member
 from disttrain_worker.training.loop import Loop
@@ -24,7 +24,6 @@ from disttrain_worker.training.trained import conclude, reported_metrics
 
 # Of a trial's scores on all folds, rank 0 keeps a sample of about so many rows and values at most.
 _KEPT_ROWS, _KEPT_VALUES = 250_000, 1_000_000
-_SAMPLING = 4  # the purpose of that sample's seed
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,12 @@ class FoldFitter:
         shard, gang = data.shards["validation"], self.runtime.gang
         most = min(_KEPT_ROWS, _KEPT_VALUES // int(np.prod(scores.shape[1:])))
         share = most / sum(fold.validation_rows for fold in self.folds)
-        kept = uniform(shard.sample_ids, other_seed(data.splitter.seed, _SAMPLING), 0) < share
+        kept = (
+            uniform(
+                shard.sample_ids, other_seed(data.splitter.seed, Purpose.TRIAL_SCORES_SAMPLE), 0
+            )
+            < share
+        )
         own = np.empty(kept.sum(), [("row", np.int64), ("scores", scores.dtype, scores.shape[1:])])
         own["row"], own["scores"] = shard.row_numbers[kept], scores[kept]
         if not (pieces := list(gang.gather_bytes(own.tobytes()))):

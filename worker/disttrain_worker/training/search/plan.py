@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from disttrain.job.tune import Space
-from disttrain_worker.features.draws import other_seed, stream_seed
+from disttrain_worker.features.draws import Purpose, other_seed, stream_seed
 from disttrain_worker.training.search.records import Params
 from disttrain_worker.training.search.trials import (
     Trial,
@@ -12,8 +12,6 @@ from disttrain_worker.training.search.trials import (
     ranked,
     trials_seen_by,
 )
-
-_DRAWS = 3  # the purpose of the search's seed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +41,7 @@ class SearchPlan:
 
         from disttrain_worker.training.search.sampling import draw  # only rank 0 loads Optuna
 
-        seed = stream_seed(other_seed(self.seed, _DRAWS), number)
+        seed = stream_seed(other_seed(self.seed, Purpose.TRIAL_PARAMS), number)
         taken = [trial.params for trial in earlier]
         params = self.base | draw(self.space, ranked(seen), taken, seed)
         milestone_bars, fold_bar = bars_from(seen if self.prunes else ())
