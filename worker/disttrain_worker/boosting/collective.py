@@ -18,9 +18,9 @@ _trackers: list[xgboost.RabitTracker] = []
 
 
 class Ring:
-    """For checks inside a user's own calls of XGBoost, which must keep in step with those.
+    """Reductions through XGBoost's collective, for checks inside a user's own calls of XGBoost.
 
-    Each goes round all ranks twice, so other reductions use the gang's.
+    They stay in step with those calls. But they are slow on many ranks, so all else uses the gang.
     """
 
     def sum(self, values: NDArray[Number]) -> NDArray[Number]:

@@ -77,14 +77,14 @@ def mean_weight(data: PreparedTable, reducer: Reducer) -> float:
 
 
 def default_trees(task: Recipe, data: PreparedTable, mean_weight: float) -> Defaults:
-    """`task` has what the job asks for."""
+    """The blend that suits the table's size and label. `task` has what the job asks for."""
     target, rows, width = data.target, data.rows["train"], width_of(data.signature.features)
     outputs = task.params.get("num_class") or len(target.quantiles or ()) or 1
     work = (rows + _TREE_ROWS) * width * outputs
     settings = _FOR_MORE_CLASSES if "num_class" in task.params else _FOR_TWO_CLASSES
     rounds, patience = _MOST_ROUNDS, 50
     if work > _MOST_TO_BLEND:
-        # Time goes into one member, whose steps are the larger the fewer it may take.
+        # A large table gets one member. The fewer rounds it has time for, the higher its `eta`.
         rounds = min(max(round(_WORK_OF_A_FIT / work), _FEWEST_ROUNDS), _MOST_ROUNDS)
         eta, patience = max(round(30 / rounds, 2), 0.05), 20
         settings = [_trees(depth=8, eta=eta, l2=20, columns=0.8, group=4, rows=1)]

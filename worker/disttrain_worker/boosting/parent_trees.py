@@ -42,13 +42,13 @@ _INHERITED = {*NUMBERS, *INTEGERS, *CHOICES, *STRUCTURED} - {
     *("base_score", "num_class", "seed", "device", "nthread", "verbosity", "booster"),
     *DART_PARAMS,
 }
-# A model's file has these too, and so tells them of a function's model.
+# A function's manifest records no parameters, but these can be read from its model file.
 _OF_THE_LOSS = ("huber_slope", "quantile_alpha", "scale_pos_weight", "tweedie_variance_power")
 _SAME_OBJECTIVE = {"multi:softmax": "multi:softprob"}
 
 
 class ParentTrees:
-    """All ranks make it together."""
+    """The earlier model's trees and parameters. All ranks make it together."""
 
     def __init__(self, parent: Parent, signature: Signature, spec: JobSpec) -> None:
         """`signature` is that of the continued model."""

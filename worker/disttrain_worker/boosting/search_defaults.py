@@ -20,7 +20,7 @@ from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.training.learner import Member, Schedule, SearchDefaults
 from disttrain_worker.training.prepare import PreparedTable
 
-# These count the sum of a trial's steps, `eta` times its rounds, so small steps are no handicap.
+# These are in `eta` times rounds, a trial's "reach", so that a small `eta` is no handicap.
 _MILESTONES = (3, 6, 12, 24, 48)
 _PATIENCE, _MEASURED_EVERY = 2, 0.4
 _MOST_ROUNDS = 10_000

@@ -154,7 +154,7 @@ def with_counts(histograms: Sequence[Histogram], counts: NDArray[np.int64]) -> l
 
 
 def _codes(feature: Feature, values: pa.Array, codes: Values) -> Values:
-    """An unseen category is not missing here: in training too, it would have been a rare one."""
+    """The codes with NaN for every gap. An unseen category is not missing, but counts as rare."""
     lost = np.isnan(codes)
     if feature.gap_codes:
         codes = np.where(np.isin(codes, feature.gap_codes), np.float32("nan"), codes)

@@ -1,4 +1,4 @@
-"""What the training rows looked like, saved with the model so that `drift` can compare others."""
+"""What the training rows looked like, saved with the model for the check of changed columns."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ def survey_profiles(
 ) -> dict[str, Profile]:
     """Each column's profile. All ranks call this together, with the `counts` of all categories."""
     others = [feature.column for feature in features if feature.column not in counts]
-    # Such a column is the only one. Spark's vectors need no indices, as they have a size.
+    # A sparse column is the only feature. Spark's vectors have a size, so no indices are recorded.
     is_sparse = bool(pa.types.is_map(shard.schema.field(features[0].column).type))
     filled, indices = Counter[str](), np.zeros(COUNTED_INDICES * is_sparse, np.int64)
     for batch in shard.iter_batches(others) if others else ():

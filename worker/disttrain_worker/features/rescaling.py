@@ -139,7 +139,7 @@ def rescaling_for(sample: Exact, common: Sequence[int | float] = ()) -> Rescalin
     if not (common or merges(sample)):
         return None
     sample = _without_noise(np.union1d(sample, from_plain(common)))
-    # From either end, since a network shifts the column once more.
+    # A shift must keep the values apart from either end, since a network centres the column again.
     shifts = all(_merged(difference(sample, end)) == 0 for end in sample[[0, -1]])
     return Rescaling(
         knots=to_plain(sample[[len(sample) // 2]] if shifts else sample),

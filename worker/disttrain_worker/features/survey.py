@@ -85,7 +85,7 @@ def leave_out(columns: list[str], data: Data) -> str:
 def _survey(
     shard: Shard, column: str, declared: bool, counts: dict[str, Counter[str]], gang: Communicator
 ) -> Feature:
-    """The count of each category is added to `counts`."""
+    """What the column becomes. If it holds categories, their counts are added to `counts`."""
     kind = arrow.value_type(shard.schema.field(column).type)
     batches = (batch.column(0) for batch in shard.iter_batches([column]))
     if arrow.is_text(kind) or (declared and arrow.is_number(kind) and kind != pa.bool_()):

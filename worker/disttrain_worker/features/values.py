@@ -80,7 +80,7 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def fits_float32(kind: pa.DataType) -> bool:
-    """Whether every value of that type does, or every number in a list or a map of it."""
+    """Whether float32 holds every value of that type, or of such a list or map, exactly."""
     kind = kind.item_type if pa.types.is_map(kind) else getattr(kind, "value_type", kind)
     small = pa.types.is_integer(kind) and kind.bit_width <= 16
     return small or kind in (pa.float32(), pa.float16(), pa.bool_(), pa.null())

@@ -40,9 +40,10 @@ class CallCheck:
             self._gang.announce(_NEXT_CALL)
 
     def from_rank_0(self, name: str, value: int) -> int:
-        """Rank 0's next `value`, below 255, since the last collective call. Rank 0 never waits.
+        """Rank 0 announces its `value`, which is below 255, and the others wait for it.
 
-        Fails if rank 0 has gone on to the next collective call and gave none.
+        They skip what it announced before the last collective call, and fail if it has gone on to
+        the next one without announcing anything.
         """
         if not self._gang.rank:
             return self._gang.announce(value)

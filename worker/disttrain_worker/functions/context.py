@@ -48,7 +48,7 @@ class _Due(IntEnum):
 
 @dataclass(frozen=True)
 class Call:
-    """One call of the function. A search makes many, which share the code and the rows."""
+    """What one call of the function needs. A search makes many, with the same code and rows."""
 
     function: UserFunction
     tables: Tables | None

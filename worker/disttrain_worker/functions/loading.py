@@ -68,9 +68,8 @@ class UserFunction:
             if not isinstance(file, str) or package in _OURS:
                 continue
             # The function's own package is the user's, even if it is installed.
-            if (package == self._package or not file.startswith(libraries)) and Path(
-                file
-            ).is_file():
+            is_own = package == self._package or not file.startswith(libraries)
+            if is_own and Path(file).is_file():
                 yield Path(file).resolve()
 
 

@@ -177,7 +177,7 @@ class Loaders:
         found = sorted(self._signatures.values(), key=lambda each: each.target.column is None)
         if not found or any(each.features != found[0].features for each in found):
             return None
-        return found[0].with_distributions(None)  # a parent's tell of other rows and scores
+        return found[0].with_distributions(None)  # inherited ones would tell of other rows
 
     def _signature(self, name: str, shard: Shard) -> Signature:
         tables, columns = self._tables, tuple(sorted(shard.schema.names))

@@ -170,9 +170,10 @@ class XGBoostContext(JobContext):
         return Binning.survey(features, train, self._max_bin, gang, memory, earlier=earlier)
 
     def _infer_lineages(self) -> None:
-        """A checkpoint is of this very table, so a Booster with our names has our encoding.
+        """Gives a lineage to the Boosters from a checkpoint of 0.1.0, which recorded none.
 
-        That does not hold if the encoding rescales, which 0.1.0 never did.
+        The checkpoint is of this very table, so a Booster with our names has our encoding. That
+        does not hold if the encoding rescales, which 0.1.0 never did.
         """
         if not (encoding := self._encoding) or encoding.signature.rescaled:
             return

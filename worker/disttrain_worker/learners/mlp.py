@@ -48,8 +48,6 @@ from disttrain_worker.training.shrinkage import Shrinkage
 log = logging.getLogger(__name__)
 
 _KIND = "MLP"
-
-
 _SPACE: Space = {
     "dropout": NumberRange(min=0, max=0.5),
     "hidden": [[64], [128, 64], [256, 128], [256, 256, 128], [512, 256]],

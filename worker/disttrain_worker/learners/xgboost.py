@@ -108,13 +108,16 @@ class XGBoostLearner(Learner):
         if members and data.is_searched and self.schedule.patience:
             self.schedule = trial_schedule(self.schedule, recipe, finds_length=data.finds_length)
         self._weighting = Weighting.exact(data.shards["train"], learnt, runtime.gang)
-        self._matrices = self._kept_or_binned()
+        self._matrices = self._cached_or_binned()
         self._kept_rounds: int | None = None
         self._offsets: NDArray[np.float32] | None = None
         self.restore({})
 
     def _choose_trees(self, members: Sequence[Member]) -> None:
-        """Our own or a search's. They stop by the objective's loss, whatever the job watches."""
+        """For a job that leaves its length to us: our default trees, or those of a search.
+
+        Early stopping then follows the objective's loss, whatever metrics the job watches.
+        """
         recipe, loss = self._recipe, loss_of(self._recipe.params)
         chosen = default_trees(recipe, self._data, mean_weight(self._data, self.runtime.gang))
         if members:
@@ -132,15 +135,15 @@ class XGBoostLearner(Learner):
             refit_growth=REFIT_GROWTH,
         )
 
-    def _kept_or_binned(self) -> dict[str, xgboost.DMatrix]:
+    def _cached_or_binned(self) -> dict[str, xgboost.DMatrix]:
         """The trials of a search share a fold's matrices."""
-        kept, max_bin = self._data.kept, self._members[0].max_bin
-        if kept is None:
+        cache, max_bin = self._data.cache, self._members[0].max_bin
+        if cache is None:
             return self._binned(max_bin)
-        if kept.get("max_bin") != max_bin:
-            kept.clear()
-            kept |= {"matrices": self._binned(max_bin), "max_bin": max_bin}
-        matrices: dict[str, xgboost.DMatrix] = dict(kept["matrices"])
+        if cache.get("max_bin") != max_bin:
+            cache.clear()
+            cache |= {"matrices": self._binned(max_bin), "max_bin": max_bin}
+        matrices: dict[str, xgboost.DMatrix] = dict(cache["matrices"])
         self._weighting.restore(matrices["train"])
         for matrix in matrices.values():  # as a trial that was cut short may have left them
             matrix.set_base_margin([])
@@ -202,6 +205,7 @@ class XGBoostLearner(Learner):
         return scores
 
     def _kept(self) -> list[xgboost.Booster]:
+        """Each member's Booster, cut at the best round if training went past it."""
         boosters = [ensemble.finish() for ensemble in self._ensembles]
         return [b[: self._kept_rounds] if self._kept_rounds else b for b in boosters]
 

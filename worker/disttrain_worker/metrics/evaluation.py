@@ -53,7 +53,7 @@ class Labels:
     of_links: bool = False
 
     def plain(self, scores: Array) -> Array:
-        """The scores without any ranks."""
+        """The scores, without the second column that links have."""
         return np.ascontiguousarray(scores[:, 0]) if self.of_links else scores
 
     @property
@@ -133,7 +133,7 @@ class ScoredRows:
         if metric.kind in CLASS_METRICS:
             return self.class_totals(self.evaluator.threshold_of(metric)).overall(metric.kind)
         if metric.kind == "r2":
-            # In decimal places: near 0, significant digits would reach those that rounding made.
+            # Rounded to decimal places: near 0, its last significant digits would be noise.
             return np.round(1 - self.mean(self.terms("rmse")) / self.spread()[1], _DIGITS) + 0.0
         mean = self.mean(self.terms(name))
         return np.sqrt(mean) if metric.kind in ROOTED else mean

@@ -21,9 +21,9 @@ _groups: list[object] = []
 
 
 def join(runtime: Runtime) -> torch.device:
-    """All ranks call this together, and get their device. CPU tensors can be reduced in any case.
+    """All ranks call this together, and get their device. A GPU job can reduce CPU tensors too.
 
-    They stay in the group until `runtime.collectives` is closed.
+    The ranks stay in the group until `runtime.collectives` is closed.
     """
     gang, device = runtime.gang, choose_device(runtime.gpus)
     if distributed.is_initialized():

@@ -75,7 +75,10 @@ def from_version_1(state: State) -> dict[str, Any] | None:
 
 
 def non_finite(model: torch.nn.Module, unchecked: Sequence[str] = ()) -> str | None:
-    """The first such tensor, in words. One that is not trained may hold -inf, as a mask does."""
+    """Names the first tensor with NaN or infinity.
+
+    One that is not trained may hold -inf, as a mask does.
+    """
     for name, tensor in model.state_dict(keep_vars=True).items():
         if not _holds_floats(tensor) or any(fnmatchcase(name, each) for each in unchecked):
             continue

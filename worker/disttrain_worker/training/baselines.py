@@ -29,7 +29,10 @@ _EITHER_SIDE = np.array([1 - 1e-12, 1 + 1e-12])  # a median may lie between two 
 
 
 class Baseline:
-    """Of the fit on `data`, without its class weights. All ranks call its methods together."""
+    """The baseline's metrics on the tables of `data`. All ranks call its methods together.
+
+    Its constants come from the training rows, without their class weights.
+    """
 
     def __init__(self, evaluator: Evaluator, names: Sequence[str], data: Prepared) -> None:
         self._evaluator, self._names = replace(evaluator, threshold=None), names
@@ -59,10 +62,9 @@ class Baseline:
         found: list[Metrics] = [{} for _ in range(parts.count if parts else 1)]
         for name, constant in self._constants.items():
             scores = np.broadcast_to(constant, (len(labels.label), *constant.shape))
-            for all_, one in zip(
-                found, evaluator.by_part([name], labels, scores, parts), strict=True
-            ):
-                all_ |= one
+            by_part = evaluator.by_part([name], labels, scores, parts)
+            for metrics, one in zip(found, by_part, strict=True):
+                metrics |= one
         return found
 
     def _merged(self, labels: Labels, parts: Parts | None) -> tuple[Labels, Parts]:

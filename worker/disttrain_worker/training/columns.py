@@ -28,7 +28,8 @@ class _Extent:
     gaps: int = 0
 
     def add(self, numbers: Array, wanted: Array | bool) -> None:
-        # Most values are no gap and no new extreme, and looking is far quicker than choosing.
+        """Takes in the `wanted` numbers."""
+        # Most batches hold no gap and no new extreme, and checking that is quicker than filtering.
         if len(numbers) and not self.least <= float(numbers.min()) <= numbers.max() <= self.most:
             numbers = numbers[wanted & ~((numbers >= self.least) & (numbers <= self.most))]
             if (gaps := np.isnan(numbers)).any():

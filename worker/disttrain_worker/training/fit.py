@@ -106,7 +106,7 @@ def _chosen(rule: Threshold, data: Prepared, trained: Trained) -> float:
 def _find_length(
     runtime: Runtime, kind: type[Learner], data: Prepared, stages: Stages
 ) -> Findings | None:
-    """By a trial on rows that we hold out, if the job leaves that to us and has none of its own."""
+    """Holds training rows out for a trial, if the job gives no length and no validation rows."""
     wants_trial = data.finds_length and "validation" not in data.labels
     if not (wants_trial and isinstance(data, PreparedTable) and (trial := data.holding_out())):
         return None

@@ -24,7 +24,10 @@ def deliver_held_out(upload: Upload, data: PreparedTable, scores: Mapping[str, S
 
 
 def _batches(data: PreparedTable, table: str, scores: Scores) -> Iterator[pa.RecordBatch]:
-    """The first has no rows, and tells the columns. Those that may identify a row are copied."""
+    """The rows' predictions, beside the label and the columns that may identify a row.
+
+    The first batch is empty, and only gives the schema.
+    """
     shard, target = data.shards[table], data.target
     wanted = [*data.numbering, *data.side_columns, target.group, target.column]
     copied = shard.select(

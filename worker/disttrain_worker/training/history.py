@@ -31,9 +31,8 @@ class History:
         for name in watched:
             self.metrics.setdefault(name, []).append(metrics.get(name))
         if (value := metrics.get(watched[-1])) is not None:
-            sign = (
-                1 if parse_metric(watched[-1].removeprefix(CLASS_WEIGHTED)).higher_is_better else -1
-            )
+            deciding = parse_metric(watched[-1].removeprefix(CLASS_WEIGHTED))
+            sign = 1 if deciding.higher_is_better else -1
             if self.best_value is None or sign * value > sign * self.best_value:
                 self.best_round, self.best_value = self.done, value
 
@@ -42,7 +41,7 @@ class History:
         return stale or self.done >= rounds
 
     def curves(self, unit: str, table: str) -> dict[str, Any]:
-        """For the manifest: the measured rounds, and each table's metrics in as many values."""
+        """For the manifest: the measured rounds, and each table's metrics after each of them."""
         curves = {unit: self.rounds, table: self.metrics}
         if measured := dict(zip(self.train_rounds, self.train_metrics, strict=True)):
             names = [name for name in self.metrics if not name.startswith(CLASS_WEIGHTED)]

@@ -67,7 +67,7 @@ def _targets(label: Array, of_classes: bool) -> Array:
 
 
 def _bins(features: Array, is_category: Array) -> Array:
-    """Numbers below twice the rows. A category has a bin of its own, and so have the gaps."""
+    """Each value's bin, numbered below twice the rows. Categories and gaps get their own bins."""
     rows = features.shape[1]
     ranks = _ranks(np.nan_to_num(features, nan=np.inf))
     bins = ranks * min(rows // _LEAST_IN_BIN, _MAX_BINS) // (2 * rows)

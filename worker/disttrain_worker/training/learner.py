@@ -28,8 +28,8 @@ class Schedule:
     steps: int = 1  # in each round. A checkpoint can be taken after any of them.
     train_measurements: int = 0  # without validation rows, how often to measure the training rows
     headline: Sequence[str] = ()  # the final metrics to show first, if not the deciding one
-    refit_growth: float = 1  # a refit has more rows than its trial, and gets this many more rounds
-    measured_every: int = 1  # rounds, on the validation rows
+    refit_growth: float = 1  # a refit has more rows, and so this many times its trial's rounds
+    measured_every: int = 1  # the rounds between two measurements of the validation rows
     milestones: Sequence[int] = ()  # the rounds after which a search compares it with other trials
 
 
@@ -64,8 +64,8 @@ class Export:
 class Learner(ABC):
     """One fit of one model. A subclass's `__init__` sets the model up, and sets `schedule`.
 
-    All ranks call the methods together, but `state` and `export` run on rank 0 alone. Each rank
-    holds its own rows and a whole copy of the model.
+    All ranks call the methods together. Only `state` and `export` may run on rank 0 alone, and so
+    must make no collective call. Each rank holds its own rows and a whole copy of the model.
     """
 
     files: ClassVar[Sequence[str]]  # the names or globs that it publishes
@@ -93,7 +93,7 @@ class Learner(ABC):
 
     @classmethod
     def of_members(cls, runtime: Runtime, data: Any, members: Sequence[Member]) -> Self:
-        """One with a trial's parameters, if any. Only a learner that can blend gets several."""
+        """A learner with the parameters of these trials. Only one that can blend gets several."""
         return cls(runtime.with_params(members[0].params) if members else runtime, data)
 
     @abstractmethod

@@ -41,7 +41,7 @@ class Loop:
         self._best: State = {}
         self._shown: dict[str, float] = {}
         self._saving = threading.Lock()
-        # A refit's rounds would fall on those of the fit that found its length.
+        # A refit is not tracked: its rounds have the same numbers as those of its trial.
         self._tracker = None if length else learner.runtime.tracker
         if state := stages.begin(learner.marks):
             self._resume(learner.upgraded(state))

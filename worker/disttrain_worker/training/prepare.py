@@ -1,9 +1,9 @@
 """Data that is ready to learn from. Preparing is apart from fitting, so it can serve many fits."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -31,9 +31,9 @@ log = logging.getLogger(__name__)
 CURVE_ROWS = 20_000  # the training curve is measured on about so many rows at most
 _HELD_SHARE, _MOST_HELD = 0.2, 200_000  # of the rows that a job holds out to find its length
 _LEAST_TO_HOLD_OUT = 20
-# In the fingerprint. A checkpoint without it goes on with the split and the features that it began
-# with: rows held out evenly along the table, every column a feature, dates as seconds alone,
-# and all stored text as categories.
+# Part of every new checkpoint's fingerprint. A job that resumes an older checkpoint prepares its
+# table as that release did: rows held out evenly along the table, every column a feature, dates as
+# seconds alone, and all stored text as categories.
 _MARK = "preparation 2"
 
 
@@ -42,8 +42,8 @@ class Prepared:
     """What the loop needs of any data, be it a table or a graph."""
 
     target: Target
-    # Of this rank's rows, for `train` and any of `validation`, `test` and `sample`. The last is a
-    # part of many training rows, on which their curve is measured.
+    # Of this rank's rows, for `train` and any of `validation`, `test` and `sample`. A large table
+    # has a `sample` of its training rows, on which the training curve is measured.
     labels: dict[str, Labels]
     rows: dict[str, int]  # how many all ranks have read, by table
     own_rows: dict[str, int]  # the same for this rank
@@ -54,7 +54,7 @@ class Prepared:
     is_from_old_checkpoint: bool = False  # and so trains as that one began
     parent: Parent | None = None  # the model that the job continues
     # In a search: what one fit of these rows leaves for the next, such as their bins.
-    kept: dict[str, Any] | None = None
+    cache: dict[str, Any] | None = None
     # What to beat, if not a constant: a simple rule's scores for each held-out table.
     baseline_scores: dict[str, NDArray[Any]] | None = None
     measures_train: bool = True  # False if figures of the training rows would mislead
@@ -63,7 +63,7 @@ class Prepared:
     @property
     def is_searched(self) -> bool:
         """Whether it is a fold of a search, which shows no curves."""
-        return self.kept is not None
+        return self.cache is not None
 
     def folds(self, count: int) -> list[Self]:
         """The training rows alone, with other `validation` rows among them in each.
@@ -171,7 +171,7 @@ def prepare_table(
     if spec.parent and not parent:
         raise SpecError(f"{spec.task}.from: {spec.learner} cannot continue an earlier model")
 
-    @cache
+    @functools.cache
     def has_old_checkpoint() -> bool:
         return runtime.checkpoints.exist(runtime.inputs.fingerprint(*marks))
 
@@ -198,7 +198,7 @@ def prepare_table(
     else:
         train = tables.learnable(tables.shards["train"], numbering)
         signature = tables.signature(train, target, calendar=not as_given)
-    done = {
+    applies = {  # by mark
         "weightless": "weightless" in tables.rows,
         _MARK: not is_old,
         "own length": finds_length,
@@ -208,7 +208,7 @@ def prepare_table(
         labels={},
         rows=tables.rows,
         own_rows=tables.own_rows,
-        marks=[*marks, *signature.rescaled, *filter(done.get, done)],
+        marks=[*marks, *signature.rescaled, *(mark for mark in applies if applies[mark])],
         finds_length=finds_length,
         is_from_old_checkpoint=is_old,
         parent=parent,
@@ -226,7 +226,10 @@ def prepare_table(
 
 
 def _numbering(tables: Tables) -> list[str]:
-    """Not those that the user listed, and never the only feature."""
+    """The columns to leave out since they only number the rows.
+
+    A column that the user listed stays, and so do all if there would be no feature left.
+    """
     data, names = tables.data, tables.learnable(tables.whole).schema.names
     features = [name for name in names if name not in roles_of(data)]
     unlisted = [] if data.features else [name for name in features if name not in data.categorical]

@@ -156,7 +156,10 @@ def _open_like(train: Shard, data: Data, rows: ChosenRows, gang: Communicator) -
 def _keep(
     shard: Shard, wanted: NDArray[np.bool_], gang: Communicator, if_none: str
 ) -> tuple[Shard, int]:
-    """The wanted rows, which are sampled as if the table had no others; and how many it has."""
+    """The wanted rows, and how many all ranks have dropped.
+
+    The rows are numbered anew, so that they are sampled as if the table had no others.
+    """
     own = int(np.count_nonzero(wanted))
     kept, others = gang.sum_counts([own, len(wanted) - own]).tolist()
     if not kept:

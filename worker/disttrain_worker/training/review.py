@@ -42,7 +42,7 @@ class Reviewer:
     data: Prepared
     gang: Communicator
     segments: Sequence[str] = ()
-    trial: Prepared | None = None  # if its scores stand for `validation`
+    trial: Prepared | None = None  # the trial's data, if the `validation` scores are a trial's
 
     def review(self, scores: Mapping[str, Scores]) -> Evaluation:
         """`scores` has this rank's rows of each table, the leading one first."""

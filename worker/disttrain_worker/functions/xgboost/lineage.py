@@ -105,7 +105,8 @@ class Observer:
         Lineage(
             signature=signature, source=digest, inherited_rounds=inherited, objection=objection
         ).attach(booster)
-        # Scoring heeds these two, and an estimator's best round is no longer the best.
+        # Scoring needs the matrix's marker of missing values. It must also stop taking the Booster
+        # for an estimator's, whose recorded best round is no longer the best.
         missing = None if np.isnan(matrix.missing) else str(matrix.missing)
         booster.set_attr(missing=missing, scikit_learn=None)
 

@@ -37,7 +37,7 @@ def export_returned(returned: Any, train: Shard | None, peers: Peers) -> Export:
         )
     booster.set_attr(**{LINEAGE: None})
     unsign(booster)
-    # Those of a model that the function has continued tell of other rows and scores.
+    # Histograms inherited from a continued model would tell of other rows and scores.
     return export_booster(booster, lineage.signature and lineage.signature.with_distributions(None))
 
 

@@ -63,7 +63,7 @@ def _serve(study: Study, gang: Communicator, rank: int) -> None:
 
 @contextmanager
 def _trials_silenced(runtime: Runtime) -> Iterator[None]:
-    """The search tells of each trial in a line, and shows its own progress."""
+    """Hides the fits' own logs and progress. The study logs one line for each trial instead."""
     worker = logging.getLogger("disttrain_worker")
     level = worker.level
     studies.log.setLevel(level)

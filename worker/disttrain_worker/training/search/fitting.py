@@ -34,13 +34,13 @@ class FoldFitter:
     runtime: Runtime  # for trials: it saves and publishes nothing
     folds: Sequence[Fold]
     criterion: Criterion
-    keeps_all_folds: bool  # what a learner has kept of each, such as its binned rows
+    keeps_all_folds: bool  # whether there is room for every fold's cache at once
 
     def __call__(self, assignment: Assignment) -> Answer:
         fold = self.folds[assignment.fold]
         for other in () if self.keeps_all_folds else self.folds:
-            if other is not fold and other.data.kept:
-                other.data.kept.clear()
+            if other is not fold and other.data.cache:
+                other.data.cache.clear()
         member = Member(assignment.params, assignment.trial)
         learner = self.kind.of_members(self.runtime, fold.data, [member])
         names = reported_metrics(learner, fold.data)
@@ -67,7 +67,8 @@ class FoldFitter:
                 break
         else:
             loop.run()
-        # One that has begun to overfit may have been good enough before.
+        # A trial that missed a bar is pruned, unless it has begun to overfit: then its best round
+        # may still be under that bar.
         if missed is not None and not loop.is_past_its_best:
             return FoldResult(milestones=losses), None
 

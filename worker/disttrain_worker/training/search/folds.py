@@ -42,7 +42,7 @@ def make_folds(data: Prepared, spec: JobSpec, metric: str, gang: Communicator) -
         folds = [data.with_own_validation()] if "validation" in data.labels else data.folds(1)
     return [
         Fold(
-            replace(fold, is_trial=True, kept={}),
+            replace(fold, is_trial=True, cache={}),
             _row_count(fold, "train", gang) / rows,
             _row_count(fold, "validation", gang),
         )
@@ -51,7 +51,7 @@ def make_folds(data: Prepared, spec: JobSpec, metric: str, gang: Communicator) -
 
 
 def _usual_folds(data: Prepared, rows: int, gang: Communicator) -> list[Prepared]:
-    """None, if one fifth of the rows will have to do."""
+    """Several folds for a small table. Empty if it is large, or cannot be split so often."""
     most = next((count for limit, count in _FOLDS_BELOW.items() if rows < limit), 1)
     for count in range(most, 1, -1):
         with suppress(DataError):  # too few groups or times for so many

@@ -40,7 +40,7 @@ class Answer:
 
 
 class UserModules(Protocol):
-    """Trials of code that has been edited since do not count."""
+    """The modules that a user's function imports. Once they are edited, saved trials are void."""
 
     def helpers(self) -> dict[str, str]: ...
 
@@ -48,7 +48,7 @@ class UserModules(Protocol):
 
 
 class Study:
-    """Several threads may use it."""
+    """The trials so far, and the scores of the best. Several threads may use it."""
 
     def __init__(
         self, runtime: Runtime, plan: SearchPlan, marks: list[str], code: UserModules | None = None

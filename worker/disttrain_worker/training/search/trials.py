@@ -113,7 +113,7 @@ def bars_from(seen: Sequence[Trial]) -> tuple[list[float | None], float | None]:
     """
     firsts = [first for trial in seen if (first := trial.results[0]) and not first.error]
     by_milestone = zip_longest(*(first.milestones for first in firsts))
-    # One that ended before a milestone stands there with its last loss.
+    # A fit that ended before a milestone counts there with its final loss.
     bars = [
         _bar(first.loss if loss is None else loss for first, loss in zip(firsts, at, strict=True))
         for at in by_milestone
@@ -146,8 +146,8 @@ def completed(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def is_hopeless(trials: Sequence[Trial]) -> bool:
-    """So many failures in a row point to the job, not to its parameters.
+    """Whether to start no further trial, as none of the first ones has completed yet.
 
-    Until one of these completes, no further trial starts.
+    So many failures would point to the job, and not to its parameters.
     """
     return len(trials) >= _FAILURES_TO_GIVE_UP and not completed(trials)

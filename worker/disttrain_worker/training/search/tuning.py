@@ -30,7 +30,8 @@ from disttrain_worker.training.trained import Corrections, Findings
 
 log = logging.getLogger(__name__)
 
-_LIKE_THE_LARGEST = 0.75  # a fold with fewer of its training rows says little about the length
+# A fold with less than this share of the largest fold's training rows has no say in the length.
+_LIKE_THE_LARGEST = 0.75
 _BYTES_OF_A_FOLD = 8, 60  # for each value, and for each row
 
 
