@@ -1,5 +1,6 @@
 import compileall
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
 # Before any library loads. On a busy machine, OpenMP's threads spin while they wait for each other.
 os.environ.update(thread_variables(1))
+# Under nohup, the processes that tests start would ignore the hang-ups that tests send them.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -22,6 +22,18 @@ _ANY_VALUE = "x-kubernetes-preserve-unknown-fields"
 _SHARED = {"type", "enum", "format", "pattern", "required", "minimum", "maximum"} | {
     f"{bound}{measure}" for bound in ("min", "max") for measure in ("Length", "Items", "Properties")
 }
+# The only fields whose defaults the API server fills in, by section. Never add to them: in an
+# upgrade the old operator reads running jobs through the new CRD, and fails a job that has a field
+# it does not know. A stored default in `runPolicy` would also hide the chart's `jobDefaults`.
+_STORED_DEFAULTS = {
+    "JobSpec": "replicas seed runPolicy",
+    "RunPolicy": "suspend",
+    "NodeTable": "type id dtype",
+    "EdgeTable": "type src dst dtype undirected",
+    "TorchTask": "hidden learningRate dropout weightDecay",
+    "PartitionTask": "method assignEdges",
+    "GnnTask": "model hidden fanout epochs learningRate dropout weightDecay cacheFraction",
+}
 
 
 def definition() -> Schema:
@@ -33,8 +45,8 @@ def definition() -> Schema:
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
-            "spec": structural(inlined(JobSpec), defaults=True),
-            "status": structural(inlined(JobStatus), defaults=False),
+            "spec": structural(inlined(JobSpec)),
+            "status": structural(inlined(JobStatus)),
         },
         **_validations(JOB_RULES),
     }
@@ -61,7 +73,7 @@ def definition() -> Schema:
     }
 
 
-def structural(node: Schema, *, defaults: bool) -> Schema:
+def structural(node: Schema) -> Schema:
     """Pydantic's JSON Schema as the structural schema that Kubernetes insists on."""
     result = {key: value for key, value in node.items() if key in _SHARED}
     if "description" in node:
@@ -71,14 +83,13 @@ def structural(node: Schema, *, defaults: bool) -> Schema:
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if exclusive in node:
             result |= {bound: node[exclusive], exclusive: True}
-    result |= _contents(node, defaults)
-    if defaults and (default := _default(node, result)) is not None:
-        result["default"] = default
-    if node.get("section") == "RunPolicy":
-        # Stored, they would pass for the job's own choice, and hide the chart's `jobDefaults`.
-        for name in result["properties"].keys() - {"suspend"}:
-            result["properties"][name].pop("default", None)
-    if rules := SECTION_RULES.get(node.get("section", "")):
+    result |= _contents(node)
+    section = node.get("section", "")
+    for name in _STORED_DEFAULTS.get(section, "").split():
+        field = result["properties"][name]
+        # A section that is filled in as empty then gets its own fields' defaults.
+        field["default"] = {} if "properties" in field else node["properties"][name]["default"]
+    if rules := SECTION_RULES.get(section):
         result |= _validations(rules)
     return result
 
@@ -88,26 +99,18 @@ def _validations(rules: dict[str, str]) -> Schema:
     return {"x-kubernetes-validations": listed}
 
 
-def _contents(node: Schema, defaults: bool) -> Schema:
+def _contents(node: Schema) -> Schema:
     if "anyOf" in node:
         # A structural schema has one type or none; each limit binds only values of its own type.
-        forms = [structural(form, defaults=defaults) for form in node["anyOf"]]
+        forms = [structural(form) for form in node["anyOf"]]
         limits = {key: value for form in forms for key, value in form.items() if key != "type"}
         if {form["type"] for form in forms} == {"integer", "string"}:
             return limits | {"x-kubernetes-int-or-string": True}
         return limits | {_ANY_VALUE: True}
     if "properties" in node:
         fields = node["properties"].items()
-        return {"properties": {name: structural(f, defaults=defaults) for name, f in fields}}
+        return {"properties": {name: structural(f) for name, f in fields}}
     for key in ("items", "additionalProperties"):
         if isinstance(node.get(key), dict):
-            return {key: structural(node[key], defaults=defaults)}
+            return {key: structural(node[key])}
     return {_ANY_VALUE: True} if node.get("type") in (None, "object") else {}
-
-
-def _default(node: Schema, result: Schema) -> object:
-    """Empty defaults would only clutter stored jobs, but a section needs one to get its own."""
-    default = node.get("default")
-    if default is not None and "properties" in result:
-        return {} if any("default" in field for field in result["properties"].values()) else None
-    return None if default in ([], {}) else default

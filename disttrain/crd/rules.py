@@ -66,6 +66,11 @@ _IS_FUNCTION = (
     "has(self.xgboost) && has(self.xgboost.__function__)"
     " || has(self.torch) && has(self.torch.__function__)"
 )
+_IS_LINK_TASK = "(has(self.task) && self.task == 'link')"
+
+
+def _is_true(field: str) -> str:
+    return f"(has({field}) && {field})"
 
 
 def _edit_rules() -> Iterator[tuple[str, str]]:
@@ -144,7 +149,8 @@ _TUNE_RULES = {
         f" || {_IS_KNOWN_METRIC} || !({_IS_FUNCTION})"
     ),
     FUNCTION_NEEDS_SPACE: (
-        f"self.tune.trials == 1 || has(dyn(self.tune).space) || !({_IS_FUNCTION})"
+        "has(self.tune.trials) && self.tune.trials == 1"
+        f" || has(dyn(self.tune).space) || !({_IS_FUNCTION})"
     ),
     FUNCTION_FOLDS_NEED_ROWS: (
         f"!has(self.tune.folds) || self.tune.folds == 1 || has(self.data) && ({_HELD_OUT})"
@@ -171,7 +177,7 @@ SECTION_RULES = {
         NOTHING_TO_PREDICT: "!has(self.predict) || has(self.graph) || has(dyn(self.predict).input)",
         GRAPHS_ONLY: (
             "!has(self.predict) || has(self.graph)"
-            " || !has(self.predict.topK) && !self.predict.embeddings"
+            f" || !has(self.predict.topK) && !{_is_true('self.predict.embeddings')}"
         ),
         GRAPH_READERS: (
             "!has(self.graph) || has(self.partition) || has(self.gnn) || has(self.predict)"
@@ -196,7 +202,7 @@ SECTION_RULES = {
             f" || has(self.data.testFraction) || {_IS_FUNCTION}"
         ),
         NOTHING_TO_COMPARE: (
-            "!has(self.qualityGate) || !self.qualityGate.noWorse"
+            f"!has(self.qualityGate) || !{_is_true('self.qualityGate.noWorse')}"
             f" || has(self.data) && !({_IS_FUNCTION})"
         ),
         ONLY_TRAINING_IS_TRACKED: (
@@ -245,9 +251,9 @@ SECTION_RULES = {
         ),
     },
     GnnTask.__name__: {
-        NODES_ONLY: "self.task == 'node' || !has(self.nodeType) && !has(self.problem)",
+        NODES_ONLY: f"!{_IS_LINK_TASK} || !has(self.nodeType) && !has(self.problem)",
         LINKS_ONLY: (
-            "self.task == 'link'"
+            f"{_IS_LINK_TASK}"
             " || !has(self.edgeType) && !has(self.validationFraction) && !has(self.testFraction)"
         ),
         NO_LINKS_LEFT: (
@@ -266,8 +272,10 @@ SECTION_RULES = {
         **dict(_model_only_rules()),
     },
     QualityGate.__name__: {
-        NEEDS_THRESHOLD: "has(self.atLeast) || has(self.atMost) || self.noWorse",
-        NEEDS_NO_WORSE: "self.noWorse || self.tolerance == 0.0",
+        NEEDS_THRESHOLD: f"has(self.atLeast) || has(self.atMost) || {_is_true('self.noWorse')}",
+        NEEDS_NO_WORSE: (
+            f"{_is_true('self.noWorse')} || !has(self.tolerance) || self.tolerance == 0.0"
+        ),
         EMPTY_RANGE: "!has(self.atLeast) || !has(self.atMost) || self.atLeast <= self.atMost",
     },
     XGBoostTask.__name__: {

@@ -60,6 +60,12 @@ def test_jobs_keep_their_image_and_their_model(cluster, namespace, old_images, t
         namespace.signal(worker, signal.SIGSTOP)  # so that the job outlasts the upgrades
         assert "workerImage" not in namespace.wait_for_phase("nap", "Running")
 
+        # Until the new operator is ready, the old one reads the jobs through the new CRD.
+        cluster.install(*(f"{name}.image={image}" for name, image in old_images.items()))
+        namespace.apply(script("meanwhile", "true", 1))
+        namespace.wait_for_phase("meanwhile", "Succeeded")
+        assert namespace.status("trees")["phase"] == "Running"
+
         cluster.install(f"worker.image={BAD_IMAGE}")
         namespace.evict(namespace.pod_name("nap", 0))
         namespace.apply(script("new", "true", 1))

@@ -50,8 +50,9 @@ def test_a_new_section_needs_no_change_to_the_generator():
     class Graph(Section):
         nodes: list[Nodes] | None = None
 
-    nodes = structural(inlined(Graph), defaults=True)["properties"]["nodes"]["items"]
+    nodes = structural(inlined(Graph))["properties"]["nodes"]["items"]
     assert nodes["required"] == ["source"]
     assert "type" not in nodes["properties"]["source"]
     assert nodes["properties"]["idColumn"]["x-kubernetes-int-or-string"]
-    assert nodes["properties"]["idColumn"]["default"] == "id"
+    # An older operator would meet it in every stored job, as a field that it does not know.
+    assert "default" not in nodes["properties"]["idColumn"]

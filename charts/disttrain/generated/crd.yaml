@@ -269,17 +269,13 @@ spec:
                         description: Whether quotes enclose values. If false, a quote is a character like
                           any other.
                         type: boolean
-                        default: true
                       allowTotals:
                         description: Reads a row as data although it looks like a total of the rows above
                           it.
                         type: boolean
-                        default: false
                       allowRepeatedHeader:
                         description: Reads a row as data although it holds the column names.
                         type: boolean
-                        default: false
-                    default: {}
                 x-kubernetes-validations:
                 - rule: '!(has(dyn(self).validation) && has(self.validationFraction))'
                   message: set either validation or validationFraction, not both
@@ -448,16 +444,13 @@ spec:
                               description: Whether quotes enclose values. If false, a quote is a character
                                 like any other.
                               type: boolean
-                              default: true
                             allowTotals:
                               description: Reads a row as data although it looks like a total of the rows
                                 above it.
                               type: boolean
-                              default: false
                             allowRepeatedHeader:
                               description: Reads a row as data although it holds the column names.
                               type: boolean
-                              default: false
                   edges:
                     description: One table for each edge type.
                     maxItems: 256
@@ -599,16 +592,13 @@ spec:
                               description: Whether quotes enclose values. If false, a quote is a character
                                 like any other.
                               type: boolean
-                              default: true
                             allowTotals:
                               description: Reads a row as data although it looks like a total of the rows
                                 above it.
                               type: boolean
-                              default: false
                             allowRepeatedHeader:
                               description: Reads a row as data although it holds the column names.
                               type: boolean
-                              default: false
                   chunked:
                     description: The folder that holds the `metadata.json` of a DGL chunked graph.
                     minLength: 1
@@ -672,17 +662,13 @@ spec:
                         description: Whether quotes enclose values. If false, a quote is a character like
                           any other.
                         type: boolean
-                        default: true
                       allowTotals:
                         description: Reads a row as data although it looks like a total of the rows above
                           it.
                         type: boolean
-                        default: false
                       allowRepeatedHeader:
                         description: Reads a row as data although it holds the column names.
                         type: boolean
-                        default: false
-                    default: {}
                 x-kubernetes-validations:
                 - rule: '[has(self.nodes) || has(self.edges) && size(self.edges) > 0, has(self.chunked),
                     has(self.partitioned)].exists_one(given, given)'
@@ -855,13 +841,11 @@ spec:
                       source.
                     minLength: 1
                     x-kubernetes-int-or-string: true
-                    default: src
                   dst:
                     description: With a `graph`, the column of `input` that holds the id of each pair's
                       destination.
                     minLength: 1
                     x-kubernetes-int-or-string: true
-                    default: dst
                   topK:
                     description: With a `graph`, how many new links to write for each source in `input`.
                       Without `input`, every source gets them, and the default is 10.
@@ -871,7 +855,6 @@ spec:
                   embeddings:
                     description: With a `graph`, also write each node's vector, to `embeddings/<node type>/`.
                     type: boolean
-                    default: false
                   asOf:
                     description: The version, snapshot id, tag or time at which to read a Delta or Iceberg
                       table.
@@ -894,7 +877,6 @@ spec:
                     maximum: 100
                     minimum: 0
                     type: integer
-                    default: 0
                   allowUnseen:
                     description: Columns that may be empty, or hold other categories or indices than in
                       training.
@@ -911,7 +893,6 @@ spec:
                     description: The input holds the codes 0, 1, ... of a stock model that has no names
                       for its categories.
                     type: boolean
-                    default: false
                   ignoreModelFields:
                     description: Fields of a newer XGBoost's model file that ours drops, and that scores
                       do not depend on.
@@ -973,17 +954,13 @@ spec:
                         description: Whether quotes enclose values. If false, a quote is a character like
                           any other.
                         type: boolean
-                        default: true
                       allowTotals:
                         description: Reads a row as data although it looks like a total of the rows above
                           it.
                         type: boolean
-                        default: false
                       allowRepeatedHeader:
                         description: Reads a row as data although it holds the column names.
                         type: boolean
-                        default: false
-                    default: {}
               partition:
                 description: Splits `graph` into parts.
                 required:
@@ -1047,7 +1024,6 @@ spec:
                     - node
                     - link
                     type: string
-                    default: node
                   nodeType:
                     description: The nodes whose label to predict. Needed when several types have one.
                     maxLength: 63
@@ -1082,14 +1058,12 @@ spec:
                   embeddings:
                     description: Also write each node's vector, to `embeddings/<node type>/` in the output.
                     type: boolean
-                    default: false
                   learnedWidth:
                     description: The width of the vector that is learned for each node without features.
                       0 learns none.
                     maximum: 1024
                     minimum: 0
                     type: integer
-                    default: 64
                   hidden:
                     description: One width for all hidden layers, or a list with the width of each. If
                       the list is as long as `fanout`, a linear layer follows the last hop.
@@ -1167,10 +1141,10 @@ spec:
                     minLength: 1
                     type: string
                 x-kubernetes-validations:
-                - rule: self.task == 'node' || !has(self.nodeType) && !has(self.problem)
+                - rule: '!(has(self.task) && self.task == ''link'') || !has(self.nodeType) && !has(self.problem)'
                   message: 'nodeType and problem are only for task: node'
-                - rule: self.task == 'link' || !has(self.edgeType) && !has(self.validationFraction) &&
-                    !has(self.testFraction)
+                - rule: (has(self.task) && self.task == 'link') || !has(self.edgeType) && !has(self.validationFraction)
+                    && !has(self.testFraction)
                   message: 'edgeType, validationFraction and testFraction are only for task: link'
                 - rule: '(has(self.validationFraction) ? self.validationFraction : 0.05) + (has(self.testFraction)
                     ? self.testFraction : 0.1) < 1.0'
@@ -1205,7 +1179,6 @@ spec:
                     maximum: 1000
                     minimum: 1
                     type: integer
-                    default: 40
                   folds:
                     description: Validate on so many parts of the training rows. By default, a small table
                       gets more.
@@ -1235,7 +1208,6 @@ spec:
                   prune:
                     description: Stop a trial once it falls behind earlier ones.
                     type: boolean
-                    default: true
               threshold:
                 description: Chosen on the validation rows and saved with the model. Without it, 0.5.
                 type: object
@@ -1290,16 +1262,15 @@ spec:
                     description: The model must also do as well as the one in `output`, if there is one,
                       on the same rows.
                     type: boolean
-                    default: false
                   tolerance:
                     description: By how much it may be worse all the same, in the metric's own unit.
                     minimum: 0
                     type: number
-                    default: 0.0
                 x-kubernetes-validations:
-                - rule: has(self.atLeast) || has(self.atMost) || self.noWorse
+                - rule: has(self.atLeast) || has(self.atMost) || (has(self.noWorse) && self.noWorse)
                   message: set atLeast, atMost or noWorse
-                - rule: self.noWorse || self.tolerance == 0.0
+                - rule: (has(self.noWorse) && self.noWorse) || !has(self.tolerance) || self.tolerance
+                    == 0.0
                   message: tolerance has no effect without noWorse
                 - rule: '!has(self.atLeast) || !has(self.atMost) || self.atLeast <= self.atMost'
                   message: atLeast is above atMost, so no model could pass
@@ -1447,7 +1418,8 @@ spec:
               message: gnn needs graph
             - rule: '!has(self.predict) || has(self.graph) || has(dyn(self.predict).input)'
               message: predict needs input or a graph
-            - rule: '!has(self.predict) || has(self.graph) || !has(self.predict.topK) && !self.predict.embeddings'
+            - rule: '!has(self.predict) || has(self.graph) || !has(self.predict.topK) && !(has(self.predict.embeddings)
+                && self.predict.embeddings)'
               message: predict.topK and predict.embeddings need a graph
             - rule: '!has(self.graph) || has(self.partition) || has(self.gnn) || has(self.predict) ||
                 has(self.torch) && has(self.torch.__function__)'
@@ -1466,8 +1438,9 @@ spec:
                 || has(dyn(self.data).test) || has(self.data.testFraction) || has(self.xgboost) && has(self.xgboost.__function__)
                 || has(self.torch) && has(self.torch.__function__)'
               message: qualityGate needs validation or test rows in data
-            - rule: '!has(self.qualityGate) || !self.qualityGate.noWorse || has(self.data) && !(has(self.xgboost)
-                && has(self.xgboost.__function__) || has(self.torch) && has(self.torch.__function__))'
+            - rule: '!has(self.qualityGate) || !(has(self.qualityGate.noWorse) && self.qualityGate.noWorse)
+                || has(self.data) && !(has(self.xgboost) && has(self.xgboost.__function__) || has(self.torch)
+                && has(self.torch.__function__))'
               message: qualityGate.noWorse is only for a built-in model of a table
             - rule: '!has(self.tracking) || has(self.xgboost) || has(self.torch) || has(self.gnn)'
               message: tracking is only for an xgboost, torch or gnn task
@@ -1504,8 +1477,8 @@ spec:
                 == ''loss'' || self.tune.metric.matches(''^(accuracy|auc|aucpr|error|f1|gamma-deviance|gamma-nloglik|hits|logloss|mae|map|mape|merror|mlogloss|mphe|mrr|ndcg|poisson-nloglik|pre|precision|quantile|r2|recall|rmse|rmsle|tweedie-nloglik)(@[0-9.]+)?-?$'')
                 || !(has(self.xgboost) && has(self.xgboost.__function__) || has(self.torch) && has(self.torch.__function__))'
               message: tune.goal must say whether to minimize or maximize tune.metric
-            - rule: '!has(self.tune) || self.tune.trials == 1 || has(dyn(self.tune).space) || !(has(self.xgboost)
-                && has(self.xgboost.__function__) || has(self.torch) && has(self.torch.__function__))'
+            - rule: '!has(self.tune) || has(self.tune.trials) && self.tune.trials == 1 || has(dyn(self.tune).space)
+                || !(has(self.xgboost) && has(self.xgboost.__function__) || has(self.torch) && has(self.torch.__function__))'
               message: tune.space must name the params of the function to search
             - rule: '!has(self.tune) || !has(self.tune.folds) || self.tune.folds == 1 || has(self.data)
                 && (!has(self.data) || has(dyn(self.data).validation) || has(self.data.validationFraction))
