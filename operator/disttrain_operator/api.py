@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Protocol, Self, TypeVar
+from urllib.request import getproxies
 
 import aiohttp
 from kubernetes.aio import client, config
@@ -71,6 +72,8 @@ class ClientTransport:
     """The official client finds the server, and keeps the credentials fresh."""
 
     def __init__(self, configuration: client.Configuration) -> None:
+        # aiohttp would look for a proxy before each request, which takes a fifth of our CPU time.
+        configuration.client_session_kwargs = {"trust_env": bool(getproxies())}
         self._client = client.ApiClient(configuration)
 
     @classmethod

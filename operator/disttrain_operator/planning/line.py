@@ -67,7 +67,7 @@ class Turn:
     standing: Standing
     could_fit: bool  # if our other jobs gave up what it lacks
     behind: Contender | None = field(default=None, compare=False)  # it must make way for this one
-    behind_id: str | None = None
+    behind_id: str | None = None  # what is compared of it: a change in its status wakes nobody
     reserved_nodes: tuple[str, ...] = ()  # it may go ahead, but not on these
 
 
