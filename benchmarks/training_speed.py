@@ -6,6 +6,7 @@ namespace with loopback alone, because Ray and Dask call outside addresses as th
 
 import argparse
 import compileall
+import contextlib
 import json
 import os
 import shutil
@@ -54,7 +55,14 @@ class Bench:
         env = os.environ | {"OMP_NUM_THREADS": "1", "RAY_USAGE_STATS_ENABLED": "0"}
         env |= settings
         command = [PEER_PYTHON, PEERS / f"{script}.py", *arguments]
-        return lambda: measure(command, memory=memory, cwd=self.folder, env=env)
+
+        def run():
+            # XGBoost's ring can lock up, rarely; see "Stalled" in docs/troubleshooting.md.
+            with contextlib.suppress(RuntimeError):
+                return measure(command, memory=memory, cwd=self.folder, env=env)
+            return measure(command, memory=memory, cwd=self.folder, env=env)
+
+        return run
 
     def compare(self, title, runs, targets):
         """`targets` holds the most time and memory for the first run, as shares of another's."""

@@ -42,7 +42,8 @@ def shard(folder, rank):
 
 
 def train(rank, tracker_args, train_folder, model_file, validation_folder=None):
-    with xgboost.collective.CommunicatorContext(**tracker_args, dmlc_task_id=str(rank)):
+    tracker_args |= {"dmlc_task_id": str(rank), "dmlc_timeout": 120}
+    with xgboost.collective.CommunicatorContext(**tracker_args):
         matrix = xgboost.QuantileDMatrix(*shard(train_folder, rank), nthread=1)
         evals = []
         if validation_folder:
@@ -64,7 +65,8 @@ if __name__ == "__main__":
     ]
     for process in ranks:
         process.start()
-    tracker.wait_for()
     for process in ranks:
         process.join()
-    sys.exit(max(process.exitcode for process in ranks))
+    if any(process.exitcode for process in ranks):
+        os._exit(1)  # the tracker would wait for ever
+    tracker.wait_for()

@@ -7,12 +7,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-
-def forest_of(document: dict[str, Any]) -> dict[str, Any]:
-    """The part of a model's JSON that holds its trees. Dart may keep it a level deeper."""
-    booster = document["learner"]["gradient_booster"]
-    forest: dict[str, Any] = booster.get("gbtree", booster)["model"]
-    return forest
+from disttrain_worker.boosting.documents import forest_of
 
 
 def taken_apart(booster: xgboost.Booster, scale: float = 1) -> tuple[str, list[str]]:

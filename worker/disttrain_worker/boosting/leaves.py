@@ -12,7 +12,7 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-from disttrain_worker.boosting.joining import forest_of
+from disttrain_worker.boosting.documents import forest_of
 from disttrain_worker.boosting.recipe import Recipe
 from disttrain_worker.collectives import Reducer
 from disttrain_worker.metrics.groups import group_quantiles

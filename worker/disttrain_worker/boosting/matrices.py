@@ -14,7 +14,7 @@ from scipy import sparse
 from disttrain_worker.boosting.cuts import Cuts, find_cuts
 from disttrain_worker.boosting.thresholds import thresholds_of, with_thresholds
 from disttrain_worker.collectives import Reducer
-from disttrain_worker.features.encoding import Block, Feature, encode_batches, width_of
+from disttrain_worker.features.encoding import Block, Feature, encode_batches, first_slots, width_of
 from disttrain_worker.sources import Shard
 
 log = logging.getLogger(__name__)
@@ -147,7 +147,7 @@ def _with_first_bins_repeated(cuts: Cuts) -> Cuts:
 def _reference(features: Sequence[Feature], cuts: Cuts, max_bin: int) -> xgboost.QuantileDMatrix:
     """A few rows that hold each feature's cuts and nothing else; XGBoost then keeps them all."""
     first = np.diff(cuts.slots, prepend=-1) > 0
-    offsets = np.cumsum([0, *(feature.width for feature in features)])
+    offsets = first_slots(features)
     sizes = {offsets[i]: len(f.categories) for i, f in enumerate(features) if f.categories}
     slots = np.concatenate([cuts.slots, cuts.slots[first], np.fromiter(sizes, np.int64)])
     values = np.concatenate(

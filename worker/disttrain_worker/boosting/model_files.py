@@ -12,7 +12,7 @@ import joblib
 import numpy as np
 import xgboost
 
-from disttrain_worker.boosting.joining import forest_of
+from disttrain_worker.boosting.documents import forest_of
 from disttrain_worker.boosting.matrices import feature_types
 from disttrain_worker.boosting.origin import add_origin, remove_origin
 from disttrain_worker.features.encoding import Feature

@@ -25,8 +25,9 @@ from disttrain.job.xgboost_params import (
     check_fit,
     checked_params,
 )
+from disttrain_worker.boosting.documents import forest_of, output_count
 from disttrain_worker.boosting.ensembles import DART_PARAMS
-from disttrain_worker.boosting.joining import forest_of, scale_leaves
+from disttrain_worker.boosting.joining import scale_leaves
 from disttrain_worker.boosting.origin import remove_origin
 from disttrain_worker.boosting.recipe import Recipe, make_recipe
 from disttrain_worker.features.draws import other_seed
@@ -146,8 +147,7 @@ class ParentTrees:
 
     @property
     def _outputs(self) -> int:
-        sizes = self._config["learner_model_param"]
-        return max(int(sizes["num_class"]), int(sizes["num_target"]))
+        return output_count(self._config)
 
     def _check_kind(self) -> None:
         """A function may have trained what the built-in task cannot."""

@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from disttrain_worker.boosting.documents import Document, forest_of, output_count, parse
 from disttrain_worker.boosting.origin import remove_origin
 from disttrain_worker.prediction.boosters import Estimator
-from disttrain_worker.prediction.documents import Document, forest_of, output_count, parse
 from disttrain_worker.prediction.model import Model
 from disttrain_worker.prediction.releases import sorts_quantiles
 

@@ -23,8 +23,8 @@ from disttrain_worker.features.rescaling import Rescaling
 from disttrain_worker.features.values import FLOAT32_MAX, spelling_key
 from disttrain_worker.prediction.loading import is_safetensors
 from disttrain_worker.prediction.model import Model
+from disttrain_worker.sources.batches import TICKS_PER_SECOND
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _LEAST_ROWS = 2048
 _MISSING_SHARE = 0.08
 _MOST_RESPELT = 200_000  # characters, in all of a column's categories
@@ -162,10 +162,10 @@ def _numbers(kind: pa.DataType, marks: Sequence[float], rescaling: Rescaling | N
         ticks = _ticks(values, Fraction(10) ** kind.scale, -most, most)
         return pa.array([Decimal(f"{tick}e{-kind.scale}") for tick in ticks], kind)
     if pa.types.is_time(kind):
-        per_second = _PER_SECOND[kind.unit]
+        per_second = TICKS_PER_SECOND[kind.unit]
         return pa.array(_ticks(values, per_second, 0, DAY * per_second - 1), kind)
     limits = np.iinfo(np.uint64 if kind == pa.uint64() else np.int64)
-    per_unit = _PER_SECOND[kind.unit] if pa.types.is_duration(kind) else 1
+    per_unit = TICKS_PER_SECOND[kind.unit] if pa.types.is_duration(kind) else 1
     return pa.array(_ticks(values, per_unit, limits.min + 1, limits.max), kind)
 
 
@@ -183,7 +183,7 @@ def _times(feature: Feature, kind: pa.DataType, since_origin: list[_Number]) -> 
     if pa.types.is_date(kind):
         days = _ticks(seconds, Fraction(1, DAY), _FIRST_SECOND // DAY, _LAST_SECOND // DAY)
         return pa.array(days, kind)
-    per_second = _PER_SECOND[kind.unit]
+    per_second = TICKS_PER_SECOND[kind.unit]
     most = 9 * 10**18  # a little less than 64 bits hold, to leave room for a zone's offset
     first, last = max(_FIRST_SECOND * per_second, -most), min(_LAST_SECOND * per_second, most)
     return pa.array(_ticks(seconds, per_second, first, last), kind)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from disttrain.errors import DataError
+from disttrain_worker.sources.batches import TICKS_PER_SECOND
 from disttrain_worker.sources.text.numbers import MISSING, NOT_A_VALUE
 
 WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})(?:\.0+)?$"
@@ -20,7 +21,6 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _ZONE = r"(Z|:\d\d[+-][\d:]+)$"
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 WHOLE_IN_FLOAT32 = 2**24  # it holds every whole number up to this one
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 class Located(Protocol):
@@ -125,7 +125,7 @@ def _castable(values: pa.Array) -> pa.Array:
         raise pa.ArrowTypeError("it holds dates, not numbers")
     if pa.types.is_time(values.type) or pa.types.is_duration(values.type):
         ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
-        values = pc.divide(ticks.cast(pa.float64(), safe=False), _PER_SECOND[values.type.unit])
+        values = pc.divide(ticks.cast(pa.float64(), safe=False), TICKS_PER_SECOND[values.type.unit])
     elif pa.types.is_decimal(values.type):
         values = values.cast(pa.string())  # Arrow's direct cast is not correctly rounded
     if is_text(values.type):

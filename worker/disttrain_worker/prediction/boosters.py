@@ -14,13 +14,13 @@ from scipy.special import softmax
 
 from disttrain.errors import DataError
 from disttrain.job.metric_names import Problem
+from disttrain_worker.boosting.documents import Document, forest_of, output_count, parse
 from disttrain_worker.boosting.model_files import ATTRIBUTE
 from disttrain_worker.boosting.origin import remove_origin
 from disttrain_worker.features.encoding import Block, Feature
 from disttrain_worker.features.labels import Classes, Target
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.prediction.contributions import booster_explainer
-from disttrain_worker.prediction.documents import Document, forest_of, output_count, parse
 from disttrain_worker.prediction.releases import load_booster, release_of, sorts_quantiles
 from disttrain_worker.prediction.stock import check_codes, coded_features, stock_features
 from disttrain_worker.training.scorer import Score, Scorer, Scores

@@ -16,15 +16,15 @@ import xgboost
 from numpy.typing import NDArray
 
 from disttrain.errors import DataError
-from disttrain_worker.features.encoding import Block, Feature
-from disttrain_worker.features.signature import Signature
-from disttrain_worker.prediction.documents import (
+from disttrain_worker.boosting.documents import (
     Document,
     forest_of,
     output_count,
     parse,
     to_ubjson,
 )
+from disttrain_worker.features.encoding import Block, Feature
+from disttrain_worker.features.signature import Signature
 from disttrain_worker.training.explainer import Contributions, Explainer
 
 _LEAST_COVER = 1e-20

@@ -11,7 +11,7 @@ from joblib.numpy_pickle import NumpyUnpickler
 from joblib.numpy_pickle_utils import _validate_fileobject_and_memmap
 
 from disttrain.errors import DataError
-from disttrain_worker.prediction.documents import Document, parse, to_json
+from disttrain_worker.boosting.documents import Document, parse, to_json
 
 
 def unpickled(content: bytes, location: str) -> bytes:

@@ -12,8 +12,8 @@ import numpy as np
 import xgboost
 
 from disttrain.errors import DataError
+from disttrain_worker.boosting.documents import Document, forest_of, output_count, parse, to_json
 from disttrain_worker.boosting.model_files import ATTRIBUTE
-from disttrain_worker.prediction.documents import Document, forest_of, output_count, parse, to_json
 
 _OURS = tuple(map(int, xgboost.__version__.split(".")[:2]))
 _READ_BY_US = ("version", "attributes", "feature_names")

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from disttrain.errors import DataError
+from disttrain_worker.boosting.documents import Document, forest_of
 from disttrain_worker.features.encoding import Block, Feature
-from disttrain_worker.prediction.documents import Document, forest_of
 from disttrain_worker.prediction.releases import release_of
 from disttrain_worker.training.scorer import UnnamedFeaturesError
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
 
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # by an Arrow type's unit
 BATCH_BYTES = 8 << 20
 _COLUMN_BYTES = 16 << 10
 _WIDEST_BYTES = 128 << 20

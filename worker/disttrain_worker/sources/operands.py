@@ -12,10 +12,11 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from disttrain_worker.sources.batches import TICKS_PER_SECOND
+
 Value: TypeAlias = "pa.Array | pa.Scalar"  # a scalar if it comes from constants alone
 
 _EXACT_DIGITS = 38
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class MismatchError(Exception):
@@ -60,7 +61,7 @@ def comparable(left: Value, right: Value, zone: str | None) -> tuple[Value, Valu
     if kinds == {"a date"}:
         left, right = _timestamps(left), _timestamps(right)
         left, right = _zoned_like(left, right, zone), _zoned_like(right, left, zone)
-        finest = max(_PER_SECOND[left.type.unit], _PER_SECOND[right.type.unit])
+        finest = max(TICKS_PER_SECOND[left.type.unit], TICKS_PER_SECOND[right.type.unit])
         return _alike(_ticks(left, finest), _ticks(right, finest))
     if kinds == {"a time of day"}:
         return left.cast(pa.time64("ns")), right.cast(pa.time64("ns"))
@@ -159,5 +160,5 @@ def _zoned_like(times: Value, other: Value, zone: str | None) -> Value:
 
 def _ticks(times: Value, per_second: int) -> Value:
     """As numbers, since the year 9999 is beyond a timestamp in nanoseconds."""
-    factor = pa.scalar(per_second // _PER_SECOND[times.type.unit])
+    factor = pa.scalar(per_second // TICKS_PER_SECOND[times.type.unit])
     return calculate("*", times.cast(pa.int64()), factor)

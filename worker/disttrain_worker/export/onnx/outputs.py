@@ -5,6 +5,7 @@ import numpy as np
 from disttrain_worker.export.onnx.graph import TEXT, Tensor, concat
 from disttrain_worker.export.onnx.inputs import ROWS
 from disttrain_worker.features.labels import Classes, Target
+from disttrain_worker.metrics.quantiles import median_place
 
 
 def add_outputs(scores: Tensor, width: int, target: Target, in_order: bool) -> None:
@@ -40,6 +41,6 @@ def _add_classes(scores: Tensor, width: int, classes: Classes, threshold: float 
 
 
 def _median(quantiles: Tensor, levels: list[float]) -> Tensor:
-    place = float(np.interp(0.5, levels, range(len(levels))))
+    place = median_place(levels)
     below, part = quantiles.take(int(place), axis=1), place % 1
     return below + (quantiles.take(int(place) + 1, axis=1) - below) * part if part else below

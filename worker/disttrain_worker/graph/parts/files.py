@@ -27,6 +27,7 @@ from disttrain_worker.publish import read_manifest, read_published
 from disttrain_worker.publish.envelope import refuse_newer
 from disttrain_worker.storage import FileStream, join, store_for
 from disttrain_worker.storage.local import is_local, real_path
+from disttrain_worker.storage.scratch import scratch_errors
 
 PARTS = "parts/part-*.arrow"
 
@@ -152,7 +153,7 @@ class Partition:
             path = Path(real_path(location))
         else:
             path = Path(self._downloads.name, Path(name).name).absolute()
-            with path.open("wb") as copy:
+            with scratch_errors("a part of the graph"), path.open("wb") as copy:
                 shutil.copyfileobj(FileStream(file), copy, 16 << 20)
         with path.open("rb") as stream:
             if hashlib.file_digest(stream, "sha256").hexdigest() != self._files[name]["sha256"]:
