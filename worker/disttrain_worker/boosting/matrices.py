@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 FAR = np.float32(1e38)
 PAGE_BYTES = 16 << 20
 _FEW_BINS = 16
+_WIDE_FEATURES, _COPIED_VALUES = 500, 1 << 20
 _BASE_BYTES = 250 << 20  # the libraries, and batches on their way
 _FILLED_SHARE = 0.7  # of the rest
 _ROW_BYTES = 60  # labels, scores, gradients and row indices
@@ -85,7 +86,7 @@ class Binning:
         """The shard's rows, binned, and then `padding` rows in which every value is missing."""
 
         def blocks() -> Iterator[Block]:
-            batches = encode_batches(self.features, shard)
+            batches = _stored_by_row(encode_batches(self.features, shard))
             yield from batches if in_memory else _pages(batches)
             if padding or not shard.num_rows:  # XGBoost needs a batch, even an empty one
                 yield _missing_rows(self.features, padding)
@@ -173,6 +174,17 @@ def _missing_rows(features: Sequence[Feature], count: int) -> Block:
     if features[0].kind == "sparse":
         return sparse.csr_matrix(shape, dtype=np.float32)
     return np.full(shape, np.nan, np.float32)
+
+
+def _stored_by_row(blocks: Iterator[Block]) -> Iterator[Block]:
+    """XGBoost bins a row at a time. That is twice as slow if a wide block is stored by column."""
+    for block in blocks:
+        rows, width = block.shape
+        if not isinstance(block, np.ndarray) or width < _WIDE_FEATURES:
+            yield block
+            continue
+        step = max(_COPIED_VALUES // width, 256)  # each block costs a pass over all bins
+        yield from (np.ascontiguousarray(block[at : at + step]) for at in range(0, rows, step))
 
 
 def _pages(blocks: Iterator[Block]) -> Iterator[Block]:
