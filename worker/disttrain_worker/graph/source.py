@@ -10,7 +10,6 @@ from disttrain.job.partition import PartitionTask
 from disttrain.reports import Progress
 from disttrain_worker.collectives import fail_together
 from disttrain_worker.graph.columns import Columns, concatenate
-from disttrain_worker.graph.heap import trim_heap
 from disttrain_worker.graph.loading import chunked, tables
 from disttrain_worker.graph.loading.encoding import Known
 from disttrain_worker.graph.loading.slices import Assignment, Slices
@@ -21,6 +20,7 @@ from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.runtime.context import Runtime
 from disttrain_worker.runtime.rendezvous import Links
 from disttrain_worker.sources import list_table
+from disttrain_worker.sources.batches import release_freed_memory
 
 
 def open_graph(runtime: Runtime, known: Known | None = None) -> PartitionedGraph:
@@ -41,7 +41,7 @@ def open_graph(runtime: Runtime, known: Known | None = None) -> PartitionedGraph
     slices = read_slices(runtime, known)
     assignment = assign_parts(runtime, slices, task)
     graph = move_to_parts(slices, assignment, task.parts, task.assign_edges)
-    trim_heap()
+    release_freed_memory()
     return graph
 
 
@@ -75,7 +75,7 @@ def read_slices(runtime: Runtime, known: Known | None = None) -> Slices:
                     f" all the files of {' and '.join(listing.locations)}"
                 )
         slices = tables.read_tables(runtime.gang, graph, listings, known)
-    trim_heap()
+    release_freed_memory()
     return slices
 
 

@@ -36,7 +36,6 @@ from disttrain_worker.graph.gnn.preparation import (
     survey_scale,
 )
 from disttrain_worker.graph.gnn.sampling import Hop, Neighbours, Nodes, Sampler
-from disttrain_worker.graph.heap import trim_heap
 from disttrain_worker.graph.partitioned_graph import PartitionedGraph
 from disttrain_worker.graph.sharding.routes import RowRequest
 from disttrain_worker.graph.sharding.sorting import Ints, distinct
@@ -47,6 +46,7 @@ from disttrain_worker.neural.model_file import export_network, read_model_file
 from disttrain_worker.prediction.parent import open_parent
 from disttrain_worker.runtime.checkpoints import State
 from disttrain_worker.runtime.context import Runtime
+from disttrain_worker.sources.batches import release_freed_memory
 from disttrain_worker.training.learner import Export, Schedule
 from disttrain_worker.training.parent import Parent
 from disttrain_worker.training.scorer import Scorer, Scores
@@ -239,7 +239,7 @@ class SageLearner(NetworkLearner, Generic[Data]):
         self.inferred = self.infer()
         if not self.task.embeddings:
             self.inferred.embeddings.clear()  # which makes room for the metrics
-        trim_heap()
+        release_freed_memory()
         self.scores = {table: self.scores_from(self.inferred, table) for table in tables}
         return self.scores
 

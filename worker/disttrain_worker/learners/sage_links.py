@@ -20,12 +20,12 @@ from disttrain_worker.graph.gnn.links.steps import LinkSteps
 from disttrain_worker.graph.gnn.model import LINK_TARGET
 from disttrain_worker.graph.gnn.preparation import learned_types, notes_on_unused, rescaling_marks
 from disttrain_worker.graph.gnn.sampling import Neighbours, keep_only_ends
-from disttrain_worker.graph.heap import trim_heap
 from disttrain_worker.graph.partitioned_graph import regroup
 from disttrain_worker.graph.sharding.sorting import Ints, distinct, runs
 from disttrain_worker.learners.graphsage import SageLearner, inherited, read_graph
 from disttrain_worker.neural.model_file import MODEL
 from disttrain_worker.runtime.context import Runtime
+from disttrain_worker.sources.batches import release_freed_memory
 from disttrain_worker.training import held_out
 from disttrain_worker.training.learner import Schedule
 from disttrain_worker.training.scorer import Scores
@@ -48,7 +48,7 @@ class LinkLearner(SageLearner[PreparedLinks]):
         data = _all_links(runtime).holding_out(runtime.spec.gnn.held_out)
         if not runtime.spec.tune:  # only a search's folds need the edges' times again
             keep_only_ends(data.graph, data.link.turned_relation)
-        trim_heap()
+        release_freed_memory()
         return data
 
     def __init__(self, runtime: Runtime, data: PreparedLinks) -> None:

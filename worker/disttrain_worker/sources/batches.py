@@ -3,6 +3,7 @@
 Batches are kept to an even size in bytes: large ones take memory, and tiny ones are slow.
 """
 
+import ctypes
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -55,9 +56,10 @@ def rebatch(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def release_freed_memory() -> None:
-    """Give the memory that Arrow has freed back to the system, for XGBoost or PyTorch to use."""
+    """Arrow and glibc keep what one stage has freed, though the next may be unable to use it."""
     pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from disttrain_worker.graph.gnn.network import GraphSage, SageShape
 from disttrain_worker.graph.gnn.sampling import Neighbours
-from disttrain_worker.graph.heap import trim_heap
 from disttrain_worker.graph.sharding.routes import RowRequest
 from disttrain_worker.graph.sharding.sorting import Ints, distinct, firsts
+from disttrain_worker.sources.batches import release_freed_memory
 
 PIECE_VALUES = 1 << 20  # that the nodes or edges of one piece carry between them
 
@@ -41,7 +41,7 @@ def infer(network: GraphSage, neighbours: Neighbours, places: Mapping[str, Ints]
     shape, graph, device = network.shape, neighbours.graph, network.device
     values: dict[str, Ints] = {}
     embeddings: dict[str, Ints] = {}
-    trim_heap()
+    release_freed_memory()
 
     def first(name: str, nodes: Ints) -> Tensor:
         extras = torch.from_numpy(edge_counts(shape, neighbours, name, nodes)).to(device)
