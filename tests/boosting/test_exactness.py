@@ -154,6 +154,20 @@ def test_accuracy_is_level_with_stock_xgboost(tmp_path, kind):
     assert ours <= max(1.1 * stock, 0.005 * frame.y.std())
 
 
+def test_a_wide_table_gives_the_model_of_stock_xgboost(tmp_path):
+    """It is binned in several pieces. With so few values, both sides choose the same bins."""
+    random = np.random.default_rng(0)
+    values = random.integers(5, size=(4000, 600)).astype("float32")
+    label = values[:, 0] * values[:, -1] + random.random(len(values), "float32")
+    frame = pd.DataFrame(values).add_prefix("x")
+    train = saved(frame.assign(y=label), tmp_path / "t.parquet")
+    model, _ = trained(
+        job(train, tmp_path / "o", replicas=1, params={"max_depth": 3}, rounds=3, label="y")
+    )
+    stock = xgboost.train({"max_depth": 3}, xgboost.DMatrix(values, label), 3)
+    np.testing.assert_allclose(model.predict(frame).prediction, stock.inplace_predict(values), 1e-5)
+
+
 def test_adult_is_level_with_stock_xgboost(tmp_path, public_data):
     train, test = (public_data / "adult" / f"{name}.parquet" for name in ("train", "test"))
     params = {"max_depth": 6, "eta": 0.1}
