@@ -239,7 +239,7 @@ def test_a_later_job_keeps_the_vectors_and_the_held_out_links(trained, tmp_path)
 
 
 def test_the_latest_links_of_an_edge_table_are_held_out_in_a_search(tmp_path):
-    """Every link but one comes again later, turned round, and only its first day counts."""
+    """Every link but one comes again later, turned round: too late to train on, and no news."""
     random = np.random.default_rng(0)
     first = pd.DataFrame(
         {"src": random.integers(30, size=300), "dst": random.integers(30, 60, 300)}
@@ -254,7 +254,7 @@ def test_the_latest_links_of_an_edge_table_are_held_out_in_a_search(tmp_path):
     held, result = held_out(tmp_path / "out").query("label"), manifest(tmp_path / "out")
     for table, rows in (("validation", first[170:180]), ("test", first[180:])):
         assert set(map(frozenset, pairs_of(held.loc[table]))) == set(map(frozenset, pairs_of(rows)))
-    assert (result["split"], result["rows"]["train"]) == ({"kind": "time"}, 2 * 170 - 1)
+    assert (result["split"], result["rows"]["train"]) == ({"kind": "time"}, 170)
     assert (result["headline"]["metric"], len(result["trials"])) == ("hits@5", 2)
     assert report_tables.rows(read_output(str(tmp_path / "out"))).caption.endswith("the latest.")
     past = load_model(tmp_path / "out").embed({"edges": [{"source": first[:170]}]})["node"]
@@ -375,7 +375,7 @@ def all_links(graph):
         link=link,
         ranker=ranking.Ranker.of(graph, EDGE, pairs, 0),
         train=links,
-        times=splitting.first_times(graph, EDGE, pairs)[chosen],
+        times=splitting.first_times(graph, link, pairs).where(chosen),
         **{name: {} for name in unused},
     )
 

@@ -137,7 +137,7 @@ def _all_links(runtime: Runtime) -> PreparedLinks:
             splitting.check_symmetry(earlier, link)
     link = earlier or link
     links, chosen = splitting.links_of(graph, link, pairs)
-    times = splitting.first_times(graph, relation, pairs)
+    times = splitting.first_times(graph, link, pairs)
     keep_only_ends(graph, link.turned_relation, with_times=times is not None)
     learned, notes = learned_types(graph, 0 if parent else task.learned_width)
     ranker = Ranker.of(graph, relation, pairs, seed)
@@ -158,7 +158,7 @@ def _all_links(runtime: Runtime) -> PreparedLinks:
         link=link,
         ranker=ranker,
         train=links,
-        times=None if times is None else times[chosen],
+        times=None if times is None else times.where(chosen),
         measured={},
     )
 

@@ -6,7 +6,7 @@ edge between them, of any type and in either direction.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -29,12 +29,22 @@ from disttrain_worker.runtime.communicator import Communicator
 _FOLDING, _HOLDING_OUT = 1, 6  # the purposes of these seeds
 
 
+class LinkTimes(NamedTuple):
+    """Integers in the order of the edges' times. The two differ for a link that answers another."""
+
+    joined: Ints  # when its nodes first had an edge, in either direction
+    made: Ints  # when they first had one in the link's own direction
+
+    def where(self, chosen: Ints) -> "LinkTimes":
+        return LinkTimes(self.joined[chosen], self.made[chosen])
+
+
 @dataclass(frozen=True, kw_only=True)
 class PreparedLinks(PreparedGraph):
     link: Link
     ranker: Ranker
     train: Links
-    times: Ints | None  # of the training links, if their edges have a time
+    times: LinkTimes | None  # of the training links, if their edges have a time
     measured: dict[str, Measured]  # by held-out table
 
     def holding_out(self, shares: Mapping[str, float]) -> Self:
@@ -45,8 +55,12 @@ class PreparedLinks(PreparedGraph):
         gang = self.graph.gang
         if self.times is None:
             return self._moving(_highest(_random_order(self.train, self.seed), shares, gang)[0])
-        tables, cut = _highest(self.times, shares, gang)
-        return replace(self, graph=_before(self.graph, cut))._moving(tables)
+        tables, cut = _highest(self.times.joined, shares, gang)
+        # A late answer to an early link is no new pair to test on, but is too late to train on.
+        kept = (self.times.made < cut) | (self.times.joined >= cut)
+        train, times = self.train.where(kept), self.times.where(kept)
+        past = replace(self, graph=_before(self.graph, cut), train=train, times=times)
+        return past._moving({name: chosen[kept] for name, chosen in tables.items()})
 
     def folds(self, count: int) -> list[Self]:
         """Drawn at random among the training links, unless those have times.
@@ -91,7 +105,7 @@ class PreparedLinks(PreparedGraph):
             self,
             graph=_without(self.graph, relation, self.train.where(held)),
             train=train,
-            times=None if self.times is None else self.times[~held],
+            times=None if self.times is None else self.times.where(~held),
             measured=measured,
             labels=labels | {name: each.labels for name, each in measured.items()},
             rows=rows | self.graph.layout.totals,
@@ -166,15 +180,15 @@ def joins_same_types(one: Relation, other: Relation) -> bool:
     return sorted(one[::2]) == sorted(other[::2])
 
 
-def first_times(graph: PartitionedGraph, relation: Relation, pairs: Pairs) -> Ints | None:
-    """When each pair's nodes were first joined, as integers in the order of the times."""
-    edges = graph.edges[relation]
+def first_times(graph: PartitionedGraph, link: Link, pairs: Pairs) -> LinkTimes | None:
+    """Of each pair; None if the edges have no times."""
+    edges, (start, _, end) = graph.edges[link.relation], link.relation
     if (times := _times(edges)) is None:
         return None
-    least = pairs.least(edges["src"], edges["dst"], times)
-    if relation[0] == relation[2]:
-        least = np.minimum(least, pairs.least(edges["dst"], edges["src"], times))
-    return least
+    joined = made = pairs.least(edges["src"], edges["dst"], times)
+    if start == end:
+        joined = np.minimum(made, pairs.least(edges["dst"], edges["src"], times))
+    return LinkTimes(joined, joined if link.symmetric else made)
 
 
 def _random_order(links: Links, seed: int) -> Ints:
