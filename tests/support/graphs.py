@@ -215,3 +215,7 @@ def _part_edges(part, homes, side):
         found = list(zip(halo["id"].to_pylist(), halo["part"], halo["new_id"], strict=True))
         outside = [(n, *homes[name][n]) for n in reached[name] if homes[name][n][0] != part.number]
         assert sorted(found) == sorted(outside)
+
+
+def pairs_of(frame):
+    return set(zip(frame.src, frame.dst, strict=True))
