@@ -9,7 +9,6 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +17,7 @@ import pyarrow as pa
 from disttrain_worker.export.forest import Forest
 from disttrain_worker.export.raw_types import raw_schema
 from disttrain_worker.export.zones import DAY, clock_changes
-from disttrain_worker.features.encoding import Feature
+from disttrain_worker.features.encoding import Feature, first_slots
 from disttrain_worker.features.rescaling import Rescaling
 from disttrain_worker.features.values import FLOAT32_MAX, spelling_key
 from disttrain_worker.prediction.loading import is_safetensors
@@ -43,10 +42,9 @@ def probe_rows(model: Model) -> pa.Table:
     landmarks, random = _landmarks(model), np.random.default_rng(0)
     if features[0].kind == "sparse":
         return pa.table([_sparse(features[0], schema[0].type, landmarks, random)], schema=schema)
-    starts = accumulate((feature.width for feature in features), initial=0)
     pools = [
         _pools(feature, kind, [landmarks.get(start + at, ()) for at in range(feature.width)])
-        for feature, kind, start in zip(features, schema.types, starts, strict=False)
+        for feature, kind, start in zip(features, schema.types, first_slots(features), strict=True)
     ]
     longest = max(len(pool) for own in pools for pool in own)
     rows = max(_LEAST_ROWS, math.ceil(longest / (1 - 2 * _MISSING_SHARE)) + 2)

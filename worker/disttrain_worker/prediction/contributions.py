@@ -8,7 +8,7 @@ only the features that the model uses.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +23,7 @@ from disttrain_worker.boosting.documents import (
     parse,
     to_ubjson,
 )
-from disttrain_worker.features.encoding import Block, Feature
+from disttrain_worker.features.encoding import Block, Feature, first_slots, width_of
 from disttrain_worker.features.signature import Signature
 from disttrain_worker.training.explainer import Contributions, Explainer
 
@@ -203,7 +203,7 @@ def _columns(features: Sequence[Feature], used: NDArray[np.intp]) -> tuple[list[
     if features[0].kind == "sparse":
         indices = used.tolist()
         return [f"{features[0].column}[{i}]" for i in indices], [range(i, i + 1) for i in indices]
-    ends = accumulate((feature.width for feature in features), initial=0)
+    ends = [*first_slots(features), width_of(features)]
     return [feature.column for feature in features], [range(*pair) for pair in pairwise(ends)]
 
 

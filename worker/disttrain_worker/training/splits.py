@@ -18,10 +18,10 @@ from disttrain_worker.features.order import nth_least
 from disttrain_worker.metrics.buckets import sortable
 from disttrain_worker.runtime.communicator import Communicator
 from disttrain_worker.sources import Shard
+from disttrain_worker.sources.batches import Mask
 from disttrain_worker.sources.text.numbers import MISSING
 
 Keys = NDArray[np.uint64]
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
